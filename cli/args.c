@@ -1,0 +1,179 @@
+/* The command line, and its help. */
+#include "cli.h"
+
+#include <errno.h>
+
+#define OPENING " --format --key --prefix --raw-dtype --row-shape --root --threads --io "
+#define FLAG(member, name, value, help) {offsetof(flags, member), name, NULL, value, help}
+
+static const struct flag {
+    size_t offset;
+    const char *name;
+    const char *letter;
+    const char *value; /* NULL for a switch */
+    const char *help;
+} all_flags[] = {
+    {offsetof(flags, count), "--count", "-n", "N", "how many rows to draw"},
+    {offsetof(flags, output), "--output", "-o", "FILE", "the npy file to write"},
+    FLAG(ids, "--ids", "FILE", "also write the rows' ids, as npy"),
+    FLAG(seed, "--seed", "N", "makes the draw repeatable"),
+    FLAG(replace, "--replace", NULL, "a row may be drawn more than once"),
+    FLAG(force, "--force", NULL, "overwrite existing files"),
+    FLAG(start, "--start", "ROW", "the first row; a negative one counts from the end"),
+    FLAG(stop, "--stop", "ROW", "the row to stop before"),
+    FLAG(field, "--field", "NAME", "one member of a record"),
+    FLAG(batch, "--batch", "N", "rows a call (4096)"),
+    FLAG(seconds, "--seconds", "S", "the most time for each measurement (1)"),
+    FLAG(dtype, "--dtype", "TYPE", "cast to this type, such as float32"),
+    FLAG(normalize, "--normalize", NULL, "scale each row to unit length"),
+    FLAG(raw, "--raw", NULL, "write the bytes, in C order and little-endian"),
+    FLAG(json, "--json", NULL, "print JSON"),
+    FLAG(format, "--format", "NAME", "read as this format, such as npy or fbin"),
+    FLAG(key, "--key", "KEY", "the array of each file, or the dataset of a YAML config"),
+    FLAG(prefix, "--prefix", "TEXT", "keep the keys that start so, and strip it"),
+    FLAG(raw_dtype, "--raw-dtype", "TYPE", "the elements of files with no header"),
+    FLAG(row_shape, "--row-shape", "N[,N]", "and the shape of one of their rows"),
+    FLAG(root, "--root", "FOLDER", "where a manifest's relative paths start"),
+    FLAG(threads, "--threads", "N", "by default the usable CPUs, at most 8"),
+    FLAG(io, "--io", "auto|read", "read never maps a file"),
+};
+enum { FLAG_COUNT = sizeof all_flags / sizeof all_flags[0] };
+
+static bool takes(const command *self, const struct flag *flag)
+{
+    char spaced[32];
+    snprintf(spaced, sizeof spaced, " %s ", flag->name);
+    return strstr(self->flags, spaced) || strstr(OPENING, spaced);
+}
+
+static int print_help(const command *self)
+{
+    printf("usage: arraystash %s %s\n\n%s.\n\n", self->name, self->usage, self->summary);
+    for (const struct flag *flag = all_flags; flag < all_flags + FLAG_COUNT; flag++) {
+        char left[48];
+        snprintf(left, sizeof left, "%s%s%s %s", flag->letter ? flag->letter : "",
+                 flag->letter ? ", " : "", flag->name, flag->value ? flag->value : "");
+        if (takes(self, flag))
+            printf("  %-20s%s\n", left, flag->help);
+    }
+    printf("\nexample: arraystash %s %s\n", self->name, self->example);
+    return 0;
+}
+
+static const struct flag *find_flag(const command *self, const char *word, size_t size)
+{
+    for (const struct flag *flag = all_flags; flag < all_flags + FLAG_COUNT; flag++) {
+        bool is_named = (strncmp(flag->name, word, size) == 0 && !flag->name[size]) ||
+                        (flag->letter && strcmp(flag->letter, word) == 0);
+        if (is_named && takes(self, flag))
+            return flag;
+    }
+    return NULL;
+}
+
+/* Gives how many words it used, or 0 after complaining. */
+static int take_flag(const command *self, flags *into, char **words)
+{
+    size_t size = strcspn(words[0], "=");
+    const struct flag *flag = find_flag(self, words[0], size);
+    if (!flag)
+        return !complain("%s has no flag %s; see arraystash %s --help", self->name, words[0], self->name);
+    bool is_joined = words[0][size] == '=';
+    const char *value = is_joined ? words[0] + size + 1 : flag->value ? words[1] : "";
+    if (!value || (is_joined && !flag->value))
+        return !complain("%s %s", flag->name, flag->value ? "needs a value" : "takes no value");
+    *(const char **)((char *)into + flag->offset) = value;
+    return flag->value && !is_joined ? 2 : 1;
+}
+
+bool parse_number(const char *flag, const char *text, int64_t least, int64_t *value)
+{
+    if (!text)
+        return true;
+    char *end;
+    errno = 0;
+    *value = strtoll(text, &end, 10);
+    if (end == text || *end || errno != 0)
+        return !complain("%s takes a whole number, not \"%s\"", flag, text);
+    return *value >= least || !complain("%s must be %" PRId64 " or more", flag, least);
+}
+
+static bool parse_row_shape(arguments *args)
+{
+    const char *at = args->flags.row_shape;
+    if (!at)
+        return true;
+    args->open.row_shape = args->row_shape;
+    while (*at >= '0' && *at <= '9' && args->open.row_rank < STASH_MAX_RANK) {
+        char *end;
+        args->row_shape[args->open.row_rank++] = strtoull(at, &end, 10);
+        at = end + (*end == ',' || *end == 'x');
+    }
+    return !*at || !complain("--row-shape takes numbers with commas, not \"%s\"", args->flags.row_shape);
+}
+
+static bool make_options(arguments *args)
+{
+    const flags *f = &args->flags;
+    int64_t threads = 0;
+    if (!parse_number("--threads", f->threads, 1, &threads))
+        return false;
+    if (f->io && strcmp(f->io, "auto") != 0 && strcmp(f->io, "read") != 0)
+        return !complain("--io is auto or read, not \"%s\"", f->io);
+    args->open = (stash_open_options){
+        .struct_size = sizeof args->open,
+        .format = f->format,
+        .threads = threads > UINT16_MAX ? UINT16_MAX : (unsigned)threads,
+        .io = f->io && strcmp(f->io, "read") == 0 ? STASH_IO_READ : STASH_IO_AUTO,
+        .root = f->root,
+        .prefix = f->prefix,
+        .key = f->key,
+        .raw_dtype = f->raw_dtype};
+    args->read = (stash_read_options){
+        .struct_size = sizeof args->read,
+        .dtype = stash_dtype_from_name(f->dtype),
+        .normalize = f->normalize ? STASH_NORMALIZE_L2 : STASH_NORMALIZE_DEFAULT,
+        .field = f->field};
+    if (f->dtype && args->read.dtype == STASH_AS_STORED)
+        return !complain("--dtype takes a name such as float32, int64 or bfloat16, not \"%s\"", f->dtype);
+    return parse_row_shape(args);
+}
+
+static int parse_and_run(const command *self, arguments *args, int argc, char **argv)
+{
+    bool flags_ended = false;
+    for (int i = 0, used; i < argc; i += used) {
+        used = 1;
+        if (flags_ended || argv[i][0] != '-')
+            args->sources[args->source_count++] = (stash_source){sizeof(stash_source), argv[i]};
+        else if (strcmp(argv[i], "--") == 0)
+            flags_ended = true;
+        else if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0)
+            return print_help(self);
+        else
+            used = take_flag(self, &args->flags, argv + i);
+        if (used == 0)
+            return EXIT_CANNOT_RUN;
+    }
+    if (args->source_count == 0)
+        return complain("%s needs a source; see arraystash %s --help", self->name, self->name);
+    return make_options(args) ? self->run(args) : EXIT_CANNOT_RUN;
+}
+
+int run_command(const command *self, int argc, char **argv)
+{
+    arguments args = {.sources = calloc((size_t)argc + 1, sizeof(stash_source))};
+    int status = args.sources ? parse_and_run(self, &args, argc, argv) : complain("out of memory");
+    free(args.sources);
+    return status;
+}
+
+stash_status open_store(const arguments *args, stash_store **store, stash_error *err)
+{
+    return stash_store_open_sources(store, args->sources, args->source_count, &args->open, err);
+}
+
+stash_status open_table(const arguments *args, stash_table **table, stash_error *err)
+{
+    return stash_table_open_sources(table, args->sources, args->source_count, &args->open, err);
+}

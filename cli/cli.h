@@ -1,0 +1,75 @@
+/* What the commands share. They see only the library's public header. */
+#ifndef ARRAYSTASH_CLI_H
+#define ARRAYSTASH_CLI_H
+
+#include "arraystash.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { EXIT_DAMAGE = 1, EXIT_CANNOT_RUN = 2 };
+
+/* ---- args.c ---- */
+
+/* Every flag of every command. NULL where it was not given; a switch that was is "". */
+typedef struct flags {
+    const char *format, *threads, *io, *root, *prefix, *key, *raw_dtype, *row_shape;
+    const char *json, *dtype, *normalize, *field, *start, *stop, *raw;
+    const char *count, *output, *ids, *seed, *replace, *force, *batch, *seconds;
+} flags;
+
+typedef struct arguments {
+    flags flags;
+    stash_source *sources;
+    size_t source_count;
+    stash_open_options open;
+    stash_read_options read;
+    uint64_t row_shape[STASH_MAX_RANK];
+} arguments;
+
+typedef struct command {
+    const char *name;
+    const char *summary;
+    const char *usage;
+    const char *example;
+    const char *flags; /* those it takes beyond the opening ones, each between spaces */
+    int (*run)(arguments *args);
+} command;
+
+extern const command info_command, ls_command, cat_command, sample_command, bench_command;
+
+int run_command(const command *self, int argc, char **argv);
+/* Leaves `value` as it is if the flag was not given; complains and gives false if it is bad. */
+bool parse_number(const char *flag, const char *text, int64_t least, int64_t *value);
+
+stash_status open_store(const arguments *args, stash_store **store, stash_error *err);
+stash_status open_table(const arguments *args, stash_table **table, stash_error *err);
+
+/* ---- output.c ---- */
+
+/* Both print to standard error and give the exit status. */
+int complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+int report(const stash_error *err);
+
+/* Escaped for a terminal, or as a JSON string. */
+void print_text(const char *text, size_t size, bool as_json);
+void print_value(const stash_value *value);
+void print_shape(const stash_array *array, bool as_json);
+void print_size(double bytes);
+/* Writes the UTF-8 of a code point, or of U+FFFD, and gives its length. */
+size_t encode_utf8(char *out, uint32_t code_point);
+
+/* ---- terminal.c ---- */
+
+double seconds_now(void);
+/* A line on standard error with the rate and the time left, if that is a terminal. */
+void show_progress(const char *unit, uint64_t done, uint64_t total, double started);
+void clear_progress(void);
+bool output_is_terminal(void);
+bool path_exists(const char *path);
+/* Makes a file-size limit an error rather than a signal. */
+void prepare_process(void);
+
+#endif

@@ -1,0 +1,132 @@
+/* arraystash info: a summary of a source, as a Store and as a Table. */
+#include "cli.h"
+
+enum { MOST_NAMES = 8 };
+
+/* The first few distinct names. */
+typedef struct names {
+    size_t count;
+    char text[MOST_NAMES][256];
+} names;
+
+typedef struct summary {
+    int64_t items;
+    uint64_t files;
+    uint64_t stored_bytes;
+    names formats;
+    names dtypes;
+    int exit_status;
+} summary;
+
+static void note(names *list, const char *name)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (strncmp(list->text[i], name, sizeof list->text[i] - 1) == 0)
+            return;
+    if (list->count < MOST_NAMES)
+        snprintf(list->text[list->count++], sizeof list->text[0], "%s", name);
+}
+
+static void summarise(const stash_store *store, summary *sum)
+{
+    char last_path[4096] = "";
+    double started = seconds_now();
+    sum->items = stash_store_count(store);
+    for (int64_t i = 0; i < sum->items; i++) {
+        stash_item_info info = {.struct_size = sizeof info};
+        stash_error err;
+        if (stash_store_info(store, i, NULL, &info, &err) != STASH_OK) {
+            sum->exit_status = report(&err);
+            continue;
+        }
+        sum->files += strcmp(info.path, last_path) != 0;
+        snprintf(last_path, sizeof last_path, "%s", info.path);
+        sum->stored_bytes += info.stored_bytes;
+        note(&sum->formats, info.format);
+        note(&sum->dtypes, info.array.type_name);
+        stash_array_release(&info.array);
+        show_progress("items", (uint64_t)i, (uint64_t)sum->items, started);
+    }
+    clear_progress();
+}
+
+static void print_names(const names *list, bool as_json)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        fputs(i > 0 ? ", " : "", stdout);
+        print_text(list->text[i], strlen(list->text[i]), as_json);
+    }
+}
+
+static void print_store(const stash_store *store, const summary *sum, bool as_json)
+{
+    printf(as_json ? "\"items\": %" PRId64 ", \"files\": %" PRIu64 ", \"formats\": ["
+                   : "items     %" PRId64 "\nfiles     %" PRIu64 "\nformats   ",
+           sum->items, sum->files);
+    print_names(&sum->formats, as_json);
+    fputs(as_json ? "], \"dtypes\": [" : "\ndtypes    ", stdout);
+    print_names(&sum->dtypes, as_json);
+    const stash_value *metadata = stash_store_metadata(store);
+    if (as_json) {
+        printf("], \"stored_bytes\": %" PRIu64 ", \"metadata\": ", sum->stored_bytes);
+        print_value(metadata);
+        fputs(", ", stdout);
+        return;
+    }
+    fputs("\nstored    ", stdout);
+    print_size((double)sum->stored_bytes);
+    if (stash_value_count(metadata) > 0) {
+        fputs("\nmetadata  ", stdout);
+        print_value(metadata);
+    }
+    putchar('\n');
+}
+
+static void print_table(const stash_table *table, bool as_json)
+{
+    const stash_array *layout = stash_table_layout(table);
+    bool normalizes = stash_table_normalizes(table);
+    fputs(as_json ? "\"table\": {\"dtype\": " : "table     ", stdout);
+    print_text(layout->type_name, strlen(layout->type_name), as_json);
+    fputs(as_json ? ", \"shape\": " : " ", stdout);
+    print_shape(layout, as_json);
+    size_t shards = stash_table_shard_count(table);
+    if (as_json)
+        printf(", \"shards\": %zu, \"normalize\": %s}", shards, normalizes ? "true" : "false");
+    else
+        printf(" in %zu shard%s%s\n", shards, shards == 1 ? "" : "s", normalizes ? ", normalised" : "");
+}
+
+static int run(arguments *args)
+{
+    bool as_json = args->flags.json;
+    stash_store *store = NULL;
+    stash_table *table = NULL;
+    stash_error err;
+    summary sum = {0};
+    if (!args->flags.key && open_store(args, &store, &err) != STASH_OK) {
+        /* Shards that each name their one array alike are no Store, but may be a Table. */
+        if (err.status != STASH_INVALID || open_table(args, &table, NULL) != STASH_OK)
+            return report(&err);
+    } else if (open_table(args, &table, &err) != STASH_OK && !store) {
+        return report(&err);
+    }
+    if (store)
+        summarise(store, &sum);
+    fputs(as_json ? "{" : "", stdout);
+    if (store)
+        print_store(store, &sum, as_json);
+    if (table)
+        print_table(table, as_json);
+    else if (as_json)
+        fputs("\"table\": null", stdout);
+    else if (sum.files > 1 && sum.files == (uint64_t)sum.items)
+        printf("table     none: %s\n", err.message);
+    fputs(as_json ? "}\n" : "", stdout);
+    stash_store_close(store);
+    stash_table_close(table);
+    return sum.exit_status;
+}
+
+const command info_command = {"info", "Summarise a source", "SOURCE... [FLAGS]", "model.safetensors",
+                              " --json ", run};

@@ -1,0 +1,50 @@
+#include "cli.h"
+
+static const command *const commands[] = {&info_command, &ls_command, &cat_command, &sample_command,
+                                          &bench_command};
+enum { COMMAND_COUNT = sizeof commands / sizeof commands[0] };
+
+static void print_help(FILE *to)
+{
+    fputs("usage: arraystash COMMAND SOURCE... [FLAGS]\n\n"
+          "A source is a file, a folder or a quoted glob.\n\n",
+          to);
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        fprintf(to, "  %-8s%s\n", commands[i]->name, commands[i]->summary);
+    fputs("\nexample: arraystash info 'shards/*.npy'\n"
+          "See also arraystash COMMAND --help, and arraystash --version.\n"
+          "Exit status: 0 fine, 1 damage found, 2 could not run.\n",
+          to);
+}
+
+static int dispatch(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_help(stderr);
+        return EXIT_CANNOT_RUN;
+    }
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
+        print_help(stdout);
+        return 0;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        printf("arraystash %s (", stash_version());
+        for (size_t i = 0; stash_feature(i); i++)
+            printf("%s%s", i > 0 ? ", " : "", stash_feature(i));
+        puts(")");
+        return 0;
+    }
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        if (strcmp(argv[1], commands[i]->name) == 0)
+            return run_command(commands[i], argc - 2, argv + 2);
+    return complain("there is no command \"%s\"; see arraystash --help", argv[1]);
+}
+
+int main(int argc, char **argv)
+{
+    prepare_process();
+    int status = dispatch(argc, argv);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return complain("cannot write the output");
+    return status;
+}

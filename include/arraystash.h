@@ -1,0 +1,432 @@
+/* arraystash: arrays from storage, fast.
+ *
+ * A Store holds items, each with a position and a key. A Table is one long array whose rows may lie
+ * in many files. A Writer makes a file that appears whole or not at all.
+ *
+ * Conventions
+ * - A call that can fail returns a stash_status and describes the failure in `err`, which may be
+ *   NULL. Its outputs are then empty, and a buffer given as `out` holds unspecified values.
+ * - Results through an out-pointer are the caller's. Returned pointers are borrowed from the handle
+ *   they came from. NULL and zeroed objects are safe to close, free and release.
+ * - Option structs begin with their own size, grow only at the end and take zero as the default.
+ *   A NULL options pointer gives all the defaults.
+ * - Stores and Tables never change: any number of threads may use one, and so may a forked child.
+ *   Scans, batch iterators and Writers belong to one thread at a time.
+ * - Enum values are fixed forever. */
+#ifndef ARRAYSTASH_H
+#define ARRAYSTASH_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define STASH_API __attribute__((visibility("default")))
+#define STASH_CHECKED __attribute__((warn_unused_result))
+#else
+#define STASH_API
+#define STASH_CHECKED
+#endif
+
+#define STASH_VERSION "0.1.0"
+#define STASH_MAX_RANK 32
+/* As a `stop`: through the last row. */
+#define STASH_END INT64_MAX
+
+/* ---- The library ---- */
+
+STASH_API const char *stash_version(void);
+/* Names the libraries built in, then the SIMD tier in use; NULL past the last. */
+STASH_API const char *stash_feature(size_t index);
+/* The CPUs that this process may use, at most 8. */
+STASH_API unsigned stash_default_threads(void);
+
+/* ---- Errors ---- */
+
+typedef enum stash_status {
+    STASH_OK = 0,
+    STASH_INVALID = 1,      /* an argument is wrong, or files do not fit together */
+    STASH_NO_KEY = 2,       /* no such key or field */
+    STASH_OUT_OF_RANGE = 3, /* no such position or row */
+    STASH_NOT_FOUND = 4,    /* no such file */
+    STASH_EXISTS = 5,       /* the target is already there */
+    STASH_IO = 6,           /* the system refused; see os_error */
+    STASH_CORRUPT = 7,      /* a file is damaged, or changed after it was opened */
+    STASH_UNSUPPORTED = 8,  /* valid, but the format or this build cannot do it */
+    STASH_LIMIT = 9,        /* beyond a limit; the message says how to raise it */
+    STASH_NO_MEMORY = 10,
+    STASH_CANCELLED = 11
+} stash_status;
+
+typedef struct stash_error {
+    stash_status status;
+    int os_error;       /* an errno value, or 0 */
+    char message[1024]; /* one line of UTF-8, safe to print */
+} stash_error;
+
+/* Copies `text` with control characters and invalid UTF-8 written as \xNN. Like snprintf, it ends
+ * the output with a NUL and returns the length that all of it needs. */
+STASH_API size_t stash_escape(char *out, size_t capacity, const char *text, size_t size);
+
+/* Called on the calling thread between the steps of long work. Return false to cancel. */
+typedef bool (*stash_progress)(void *context, uint64_t steps_done, uint64_t steps);
+
+/* ---- Element types and arrays ---- */
+
+typedef enum stash_dtype {
+    STASH_AS_STORED = 0,
+    STASH_BOOL = 1,
+    STASH_INT8 = 2,
+    STASH_INT16 = 3,
+    STASH_INT32 = 4,
+    STASH_INT64 = 5,
+    STASH_UINT8 = 6,
+    STASH_UINT16 = 7,
+    STASH_UINT32 = 8,
+    STASH_UINT64 = 9,
+    STASH_FLOAT16 = 10,
+    STASH_BFLOAT16 = 11,
+    STASH_FLOAT32 = 12,
+    STASH_FLOAT64 = 13,
+    STASH_FLOAT8_E4M3FN = 14,
+    STASH_FLOAT8_E5M2 = 15,
+    STASH_FLOAT8_E4M3FNUZ = 16,
+    STASH_FLOAT8_E5M2FNUZ = 17,
+    STASH_FLOAT8_E8M0FNU = 18,
+    STASH_FLOAT4_E2M1FN = 19, /* one value a byte, in the low four bits */
+    STASH_COMPLEX64 = 20,
+    STASH_COMPLEX128 = 21,
+    /* The types below are read as they are and cannot be cast. */
+    STASH_FLOAT4_E2M1FN_X2 = 22,   /* two values a byte, the earlier in the low bits */
+    STASH_FLOAT6_E2M3_PACKED = 23, /* the stored bytes: four values in three */
+    STASH_FLOAT6_E3M2_PACKED = 24,
+    STASH_STRING = 25,    /* bytes, padded with NULs */
+    STASH_UNICODE = 26,   /* UTF-32, padded with NULs */
+    STASH_DATETIME = 27,  /* int64 ticks; the unit is in type_name */
+    STASH_TIMEDELTA = 28, /* likewise */
+    STASH_OPAQUE = 29,    /* NumPy's void and long double */
+    STASH_PACKED_RECORD = 30
+} stash_dtype;
+
+/* The name and size of a type up to STASH_FLOAT6_E3M2_PACKED; NULL and 0 for the rest. */
+STASH_API const char *stash_dtype_name(stash_dtype dtype);
+STASH_API size_t stash_dtype_size(stash_dtype dtype);
+/* The type that stash_dtype_name calls `name`, or STASH_AS_STORED. */
+STASH_API stash_dtype stash_dtype_from_name(const char *name);
+
+/* Converts `count` numbers as NumPy and ml_dtypes do. The buffers must not overlap. */
+STASH_API STASH_CHECKED stash_status stash_cast(void *out, stash_dtype to, const void *in,
+                                                stash_dtype from, size_t count, stash_error *err);
+
+/* A C-ordered array in the machine's byte order. To describe memory of your own, set data, rank,
+ * shape and either dtype or type_name, and leave the rest zero. */
+typedef struct stash_array {
+    void *data;
+    stash_dtype dtype;
+    int rank;
+    uint64_t shape[STASH_MAX_RANK];
+    /* stash_dtype_name, or else NumPy's descr: "<U5", "<M8[ns]", "[('x', '<f4'), ('y', '|S2')]" */
+    const char *type_name;
+    size_t item_size;
+    size_t bytes;
+    void *owner; /* private: keeps data and type_name alive, also past the handle's close */
+} stash_array;
+
+STASH_API void stash_array_release(stash_array *array);
+
+/* ---- Values: items and metadata ---- */
+
+typedef struct stash_value stash_value;
+
+typedef enum stash_kind {
+    STASH_KIND_NONE = 0,
+    STASH_KIND_BOOL = 1,
+    STASH_KIND_INT = 2,
+    STASH_KIND_FLOAT = 3,
+    STASH_KIND_TEXT = 4,
+    STASH_KIND_BYTES = 5,
+    STASH_KIND_LIST = 6,
+    STASH_KIND_TUPLE = 7,
+    STASH_KIND_DICT = 8,
+    STASH_KIND_ARRAY = 9
+} stash_kind;
+
+/* On a value of another kind, or past the end, these give 0 or NULL. */
+STASH_API stash_kind stash_value_kind(const stash_value *value);
+STASH_API int64_t stash_value_int(const stash_value *value); /* also a bool */
+STASH_API double stash_value_float(const stash_value *value);
+STASH_API const char *stash_value_text(const stash_value *value, size_t *size); /* also bytes */
+STASH_API size_t stash_value_count(const stash_value *value); /* of a list, tuple or dict */
+STASH_API const stash_value *stash_value_at(const stash_value *value, size_t index);
+STASH_API const stash_value *stash_value_key_at(const stash_value *dict, size_t index);
+STASH_API const stash_value *stash_value_find(const stash_value *dict, const char *key);
+/* The value keeps the array. To outlive it, copy the struct and zero the original. */
+STASH_API stash_array *stash_value_array(const stash_value *value);
+/* Frees a value that a call handed over, with all that it holds. */
+STASH_API void stash_value_free(stash_value *value);
+
+/* ---- Opening ---- */
+
+typedef enum stash_io_mode {
+    STASH_IO_AUTO = 0, /* maps files for small cached reads */
+    STASH_IO_READ = 1  /* never maps, so a file cut during a call is an error too, not a SIGBUS */
+} stash_io_mode;
+
+struct stash_backend; /* arraystash_plugin.h */
+
+typedef struct stash_open_options {
+    size_t struct_size;
+    const char *format; /* by its usual suffix, such as "npy"; by default the content decides */
+    unsigned threads;   /* by default stash_default_threads() */
+    stash_io_mode io;
+    const char *root;   /* where a manifest's relative paths resolve */
+    const char *prefix; /* Store: keep the keys that start so, and strip it */
+    const char *key;    /* Table: the array of each file, or the dataset of an offline-IVF config */
+    const char *raw_dtype; /* the elements of headerless files: a type_name or any NumPy descr */
+    const uint64_t *row_shape; /* and one of their rows; by default a single element */
+    int row_rank;
+    bool packed_float4; /* give 4-bit floats as STASH_FLOAT4_E2M1FN_X2, as torch holds them */
+    stash_progress progress; /* for the opening only */
+    void *progress_context;
+    const struct stash_backend *backend; /* serves the paths; by default the local disk */
+    void *backend_context;
+} stash_open_options;
+
+/* One of several things to open together: a path, bytes in memory, or a function that reads.
+ * `data` and `context` must outlive every handle and view made from them. */
+typedef struct stash_source {
+    size_t struct_size;
+    const char *path; /* a file, folder or glob; with `data` or `read`, only a name */
+    const void *data;
+    /* Returns the bytes read, 0 at the end, or minus an errno value. It runs only on threads that
+     * called the library, never on the pool. */
+    int64_t (*read)(void *context, uint64_t offset, void *out, size_t size);
+    void *context;
+    uint64_t size; /* of `data`, or of what `read` serves */
+    /* With `dtype`, this is one file, declared to hold exactly `rows` rows of that type and of the
+     * options' row_shape. Unless its content says otherwise, it is in `format`. */
+    const char *dtype;
+    const char *format;
+    uint64_t rows;
+} stash_source;
+
+/* ---- Reading ---- */
+
+typedef enum stash_normalize {
+    STASH_NORMALIZE_DEFAULT = 0, /* none, unless an offline-IVF config asks for it */
+    STASH_NORMALIZE_NONE = 1,
+    STASH_NORMALIZE_L2 = 2 /* each row to unit length; float32 unless stored or asked otherwise */
+} stash_normalize;
+
+typedef struct stash_read_options {
+    size_t struct_size;
+    stash_dtype dtype;
+    stash_normalize normalize;
+    const char *field;      /* Store: a member of a packed record; nested ones are "a/b" */
+    const stash_array *out; /* read into this, which has exactly the result's type and shape */
+    const double *pad;      /* stash_store_batch: what fills short items; by default zeros */
+    unsigned threads;       /* by default the handle's */
+    stash_progress progress;
+    void *progress_context;
+} stash_read_options;
+
+/* ---- Store ---- */
+
+typedef struct stash_store stash_store;
+typedef struct stash_scan stash_scan;
+
+typedef struct stash_item_info {
+    size_t struct_size;
+    stash_array array; /* type and shape, with no data; release it */
+    const char *codec; /* "none" or "deflate" */
+    uint64_t stored_bytes;
+    const char *format; /* this and `path` are borrowed from the Store */
+    const char *path;
+} stash_item_info;
+
+/* `path` is a file, a folder or a glob. Shards sort naturally: 2 comes before 10. */
+STASH_API STASH_CHECKED stash_status stash_store_open(stash_store **store, const char *path,
+                                                      const stash_open_options *options,
+                                                      stash_error *err);
+STASH_API STASH_CHECKED stash_status stash_store_open_sources(stash_store **store,
+                                                              const stash_source *sources,
+                                                              size_t count,
+                                                              const stash_open_options *options,
+                                                              stash_error *err);
+/* A second Store, of the same sources as they are now. */
+STASH_API STASH_CHECKED stash_status stash_store_refresh(stash_store **fresh,
+                                                         const stash_store *store,
+                                                         stash_error *err);
+/* A second Store, of these items in this order. Either may be closed first. */
+STASH_API STASH_CHECKED stash_status stash_store_select(stash_store **selection,
+                                                        const stash_store *store,
+                                                        const int64_t *positions, size_t count,
+                                                        stash_error *err);
+STASH_API void stash_store_close(stash_store *store);
+
+STASH_API int64_t stash_store_count(const stash_store *store);
+/* NULL if out of range. A key ends in a NUL but may hold one too; `size` may be NULL. */
+STASH_API const char *stash_store_key(const stash_store *store, int64_t position, size_t *size);
+STASH_API STASH_CHECKED stash_status stash_store_index(const stash_store *store, const char *key,
+                                                       size_t size, int64_t *position,
+                                                       stash_error *err);
+/* A dict. Where files disagree on a name, the first one's value stands. */
+STASH_API const stash_value *stash_store_metadata(const stash_store *store);
+
+/* Below, a negative position counts from the end. */
+STASH_API STASH_CHECKED stash_status stash_store_info(const stash_store *store, int64_t position,
+                                                      const char *field, stash_item_info *info,
+                                                      stash_error *err);
+/* The rows of every item: 1 for a 0-d array, 0 where the field is missing. */
+STASH_API STASH_CHECKED stash_status stash_store_lengths(const stash_store *store,
+                                                         const stash_read_options *options,
+                                                         int64_t *lengths, stash_error *err);
+/* Rows [start, stop) of an array, clipped as NumPy slices are. Here and below, `result` may be NULL
+ * when the options give `out`. */
+STASH_API STASH_CHECKED stash_status stash_store_read(const stash_store *store, int64_t position,
+                                                      int64_t start, int64_t stop,
+                                                      const stash_read_options *options,
+                                                      stash_array *result, stash_error *err);
+/* Items padded into one array of shape (count, longest, ...). `starts`, `stops` and `lengths` hold
+ * `count` numbers each, or are NULL. */
+STASH_API STASH_CHECKED stash_status stash_store_batch(const stash_store *store,
+                                                       const int64_t *positions,
+                                                       const int64_t *starts, const int64_t *stops,
+                                                       size_t count,
+                                                       const stash_read_options *options,
+                                                       stash_array *result, int64_t *lengths,
+                                                       stash_error *err);
+/* Whole items, fetched together, as a list. */
+STASH_API STASH_CHECKED stash_status stash_store_read_many(const stash_store *store,
+                                                           const int64_t *positions, size_t count,
+                                                           const stash_read_options *options,
+                                                           stash_value **items, stash_error *err);
+/* A read-only array, in place where the bytes allow and copied where not. With `strides`, which
+ * receives STASH_MAX_RANK byte steps, it may also be unaligned or out of C order. */
+STASH_API STASH_CHECKED stash_status stash_store_view(const stash_store *store, int64_t position,
+                                                      const stash_read_options *options,
+                                                      stash_array *view, int64_t *strides,
+                                                      stash_error *err);
+
+/* Walks the items in order, which is their order in the files, while the system fetches the next
+ * `read_ahead` bytes into its cache. The Store must outlive the scan. */
+STASH_API STASH_CHECKED stash_status stash_store_scan(stash_scan **scan, const stash_store *store,
+                                                      uint64_t read_ahead, stash_error *err);
+/* Gives NULL after the last item. A failed item is passed over by the next call. */
+STASH_API STASH_CHECKED stash_status stash_scan_next(stash_scan *scan,
+                                                     const stash_read_options *options,
+                                                     stash_value **item, stash_error *err);
+STASH_API void stash_scan_close(stash_scan *scan);
+
+/* ---- Table ---- */
+
+typedef struct stash_table stash_table;
+typedef struct stash_batches stash_batches;
+
+STASH_API STASH_CHECKED stash_status stash_table_open(stash_table **table, const char *path,
+                                                      const stash_open_options *options,
+                                                      stash_error *err);
+STASH_API STASH_CHECKED stash_status stash_table_open_sources(stash_table **table,
+                                                              const stash_source *sources,
+                                                              size_t count,
+                                                              const stash_open_options *options,
+                                                              stash_error *err);
+/* A second Table, of the same sources as they are now, less any row that is still being written. */
+STASH_API STASH_CHECKED stash_status stash_table_refresh(stash_table **fresh,
+                                                         const stash_table *table,
+                                                         stash_error *err);
+STASH_API void stash_table_close(stash_table *table);
+
+/* The whole table's shape and the shards' common type, with no data. */
+STASH_API const stash_array *stash_table_layout(const stash_table *table);
+STASH_API size_t stash_table_shard_count(const stash_table *table);
+/* Whether STASH_NORMALIZE_DEFAULT normalises. */
+STASH_API bool stash_table_normalizes(const stash_table *table);
+
+/* Rows [start, stop), clipped as NumPy slices are. */
+STASH_API STASH_CHECKED stash_status stash_table_read(const stash_table *table, int64_t start,
+                                                      int64_t stop,
+                                                      const stash_read_options *options,
+                                                      stash_array *result, stash_error *err);
+/* Rows by id, in any order and with repeats. A negative id is an error. */
+STASH_API STASH_CHECKED stash_status stash_table_take(const stash_table *table, const int64_t *ids,
+                                                      size_t count,
+                                                      const stash_read_options *options,
+                                                      stash_array *result, stash_error *err);
+/* Draws `count` ids uniformly, for stash_table_take. A seed gives the same ids on any machine. */
+STASH_API STASH_CHECKED stash_status stash_table_sample(const stash_table *table, size_t count,
+                                                        uint64_t seed, bool replace, int64_t *ids,
+                                                        stash_error *err);
+
+/* Walks rows [start, stop) `size` at a time, reading ahead. The Table must outlive the iterator. */
+STASH_API STASH_CHECKED stash_status stash_table_batches(stash_batches **batches,
+                                                         const stash_table *table, int64_t size,
+                                                         int64_t start, int64_t stop,
+                                                         stash_error *err);
+/* After the last batch, `result` is left zeroed: its rank is 0. */
+STASH_API STASH_CHECKED stash_status stash_batches_next(stash_batches *batches,
+                                                        const stash_read_options *options,
+                                                        stash_array *result, stash_error *err);
+STASH_API void stash_batches_close(stash_batches *batches);
+
+/* ---- Writer ---- */
+
+typedef struct stash_writer stash_writer;
+
+typedef enum stash_write_mode {
+    STASH_CREATE = 0,  /* refuse an existing target */
+    STASH_REPLACE = 1, /* replace it at the first commit */
+    STASH_APPEND = 2   /* keep what it holds, or create it */
+} stash_write_mode;
+
+typedef struct stash_write_options {
+    size_t struct_size;
+    stash_write_mode mode;
+    const char *format; /* "npy", "npz" or "raw"; by default the suffix decides */
+    const char *codec;  /* "none", or "deflate" for npz */
+    unsigned threads;
+    stash_progress progress; /* for every call on the Writer */
+    void *progress_context;
+    const struct stash_backend *backend;
+    void *backend_context;
+} stash_write_options;
+
+/* A call refused for its arguments leaves the Writer usable. A failed write or sync ends it. In a
+ * forked child every call fails, and closing leaves the parent's files alone. */
+STASH_API STASH_CHECKED stash_status stash_writer_open(stash_writer **writer, const char *path,
+                                                       const stash_write_options *options,
+                                                       stash_error *err);
+/* With a NULL key, the item is keyed by its position. */
+STASH_API STASH_CHECKED stash_status stash_writer_put(stash_writer *writer, const char *key,
+                                                      size_t key_size, const stash_array *array,
+                                                      stash_error *err);
+STASH_API bool stash_writer_contains(const stash_writer *writer, const char *key, size_t key_size);
+
+/* An array written block by block. `row` gives the type and shape of one row; its data is unused.
+ * Blocks are cast within their kind, and an integer that does not fit is an error. */
+STASH_API STASH_CHECKED stash_status stash_writer_stream_begin(stash_writer *writer,
+                                                               const char *key, size_t key_size,
+                                                               const stash_array *row,
+                                                               stash_error *err);
+STASH_API STASH_CHECKED stash_status stash_writer_stream_append(stash_writer *writer,
+                                                                const stash_array *block,
+                                                                stash_error *err);
+STASH_API STASH_CHECKED stash_status stash_writer_stream_end(stash_writer *writer,
+                                                             stash_error *err);
+/* Drops the open stream's rows. */
+STASH_API void stash_writer_stream_cancel(stash_writer *writer);
+
+/* Makes everything written so far visible and durable, at once. Writing may go on. */
+STASH_API STASH_CHECKED stash_status stash_writer_commit(stash_writer *writer, stash_error *err);
+/* Frees the Writer and drops whatever was not committed. */
+STASH_API void stash_writer_close(stash_writer *writer);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

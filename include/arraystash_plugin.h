@@ -1,0 +1,85 @@
+/* The table through which the library reaches storage. Supply one in the open or write options to
+ * serve paths from elsewhere, or wrap stash_backend_local() to watch or fail its calls.
+ *
+ * Every function receives the options' backend_context and may run on several threads at once.
+ * Those that return int give 0 or an errno value; the library words the message. The table and its
+ * context must outlive every handle and view made through them. */
+#ifndef ARRAYSTASH_PLUGIN_H
+#define ARRAYSTASH_PLUGIN_H
+
+#include "arraystash.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* An open file, in the backend's own terms. */
+typedef union stash_handle {
+    void *pointer;
+    int64_t number;
+} stash_handle;
+
+typedef struct stash_file_info {
+    uint64_t size;
+    uint64_t identity; /* differs between two files that have had one path */
+    uint64_t version;  /* changes when the file is written to */
+    bool is_folder;
+} stash_file_info;
+
+typedef struct stash_range {
+    stash_handle file;
+    uint64_t offset;
+    size_t size;
+    void *out;
+    int64_t result; /* the bytes read, or minus an errno value */
+} stash_range;
+
+typedef enum stash_access { STASH_ACCESS_RANDOM = 0, STASH_ACCESS_ANY = 1 } stash_access;
+
+/* Receives one name of a folder. A result other than 0 ends the listing and is returned. */
+typedef int (*stash_list_visitor)(void *visitor_context, const char *name, bool is_folder);
+
+typedef struct stash_backend {
+    size_t struct_size;
+
+    /* Reading. Required. */
+    int (*stat)(void *context, const char *path, stash_file_info *info);
+    int (*open)(void *context, const char *path, stash_handle *file, stash_file_info *info);
+    /* Updates the size and version. */
+    int (*restat)(void *context, stash_handle file, stash_file_info *info);
+    /* Sets each result, and returns with nothing in flight. After a short read the library asks for
+     * the rest; 0 means the end of the file. */
+    void (*read_many)(void *context, stash_range *ranges, size_t count);
+    void (*close)(void *context, stash_handle file);
+
+    /* Reading. Each may be NULL. */
+    int (*list)(void *context, const char *folder, stash_list_visitor visit, void *visitor_context);
+    /* The first `size` bytes, valid past close; or NULL, and the library reads instead. */
+    const void *(*map)(void *context, stash_handle file, uint64_t size, stash_access access);
+    void (*unmap)(void *context, const void *data, uint64_t size);
+    /* Whether this byte can be had without waiting. `mapped` is its address, or NULL. */
+    bool (*is_cached)(void *context, stash_handle file, uint64_t offset, const void *mapped);
+    void (*prefetch)(void *context, stash_handle file, uint64_t offset, uint64_t size);
+
+    /* Writing. All or none. */
+    /* Starts an empty, hidden file for `path`; EBUSY while another is staged for it. */
+    int (*stage)(void *context, const char *path, stash_handle *staged);
+    /* Returns the bytes written, perhaps fewer than asked, or minus an errno value. */
+    int64_t (*write)(void *context, stash_handle staged, uint64_t offset, const void *data,
+                     size_t size);
+    int (*truncate)(void *context, stash_handle staged, uint64_t size);
+    int (*sync)(void *context, stash_handle staged);
+    /* Gives it its path, atomically and durably; EEXIST if that is taken and `replace` is false. */
+    int (*publish)(void *context, stash_handle staged, bool replace);
+    /* Frees the handle, and removes the file unless it was published. */
+    void (*discard)(void *context, stash_handle staged);
+} stash_backend;
+
+/* The local disk. It ignores its context. */
+STASH_API const stash_backend *stash_backend_local(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

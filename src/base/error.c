@@ -1,0 +1,36 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static void write_from(stash_error *err, size_t start, const char *format, va_list args)
+    STASH_PRINTF(3, 0);
+
+static void write_from(stash_error *err, size_t start, const char *format, va_list args)
+{
+    char raw[sizeof err->message];
+    (void)vsnprintf(raw, sizeof raw, format, args);
+    stash_escape(err->message + start, sizeof err->message - start, raw, strlen(raw));
+}
+
+void stash_error_set(stash_error *err, stash_status status, const char *format, ...)
+{
+    if (!err)
+        return;
+    va_list args;
+    va_start(args, format);
+    write_from(err, 0, format, args);
+    va_end(args);
+    err->status = status;
+    err->os_error = 0;
+}
+
+void stash_error_append(stash_error *err, const char *format, ...)
+{
+    if (!err)
+        return;
+    va_list args;
+    va_start(args, format);
+    write_from(err, strlen(err->message), format, args);
+    va_end(args);
+}

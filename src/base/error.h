@@ -1,0 +1,41 @@
+/* Filling in a caller's stash_error. Messages are escaped here, so they may quote any text. */
+#ifndef STASH_BASE_ERROR_H
+#define STASH_BASE_ERROR_H
+
+#include "arraystash.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#define STASH_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+
+void stash_error_set(stash_error *err, stash_status status, const char *format, ...)
+    STASH_PRINTF(3, 4);
+void stash_error_append(stash_error *err, const char *format, ...) STASH_PRINTF(2, 3);
+
+/* Words it as "PATH: cannot ACTION: the system's reason". */
+static inline stash_status stash_fail_os(stash_error *err, int os_error, const char *path,
+                                         const char *action)
+{
+    stash_status status = os_error == ENOENT   ? STASH_NOT_FOUND
+                          : os_error == EEXIST ? STASH_EXISTS
+                                               : STASH_IO;
+    stash_error_set(err, status, "%s: cannot %s: %s", path, action, strerror(os_error));
+    if (err)
+        err->os_error = os_error;
+    return status;
+}
+
+/* These are macros so that compilers and analysers see which status comes back. */
+#define stash_fail(err, status, ...) (stash_error_set(err, status, __VA_ARGS__), (stash_status)(status))
+#define stash_fail_memory(err) stash_fail(err, STASH_NO_MEMORY, "out of memory")
+
+#define STASH_TRY(call)                                                                            \
+    do {                                                                                           \
+        stash_status tried = (call);                                                               \
+        if (tried != STASH_OK)                                                                     \
+            return tried;                                                                          \
+    } while (0)
+
+#endif

@@ -1,0 +1,43 @@
+/* The one place that allocates from the heap, with a growing buffer and an arena on top. */
+#ifndef STASH_BASE_MEMORY_H
+#define STASH_BASE_MEMORY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Each gives NULL only on failure, an overflowing size included. */
+void *stash_alloc(size_t count, size_t size);
+void *stash_alloc_zeroed(size_t count, size_t size);
+char *stash_copy_string(const char *text);
+void stash_free(void *memory);
+
+/* Zero is an empty buffer. After one failure to grow, every later append fails too, so a run of
+ * appends needs only one check, of `failed`. */
+typedef struct stash_buffer {
+    uint8_t *data;
+    size_t size;
+    size_t capacity;
+    bool failed;
+} stash_buffer;
+
+bool stash_buffer_reserve(stash_buffer *buffer, size_t capacity);
+bool stash_buffer_append(stash_buffer *buffer, const void *data, size_t size);
+bool stash_buffer_append_le(stash_buffer *buffer, uint64_t value, size_t width);
+/* Leaves a NUL after the text, outside `size`. */
+bool stash_buffer_print(stash_buffer *buffer, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+void stash_buffer_free(stash_buffer *buffer);
+
+/* Zero is an empty arena. What it gives is zeroed, and lives until it is freed. */
+typedef struct stash_arena {
+    struct stash_arena_block *last;
+} stash_arena;
+
+void *stash_arena_alloc(stash_arena *arena, size_t count, size_t size);
+/* The copy is followed by a NUL. */
+void *stash_arena_copy(stash_arena *arena, const void *data, size_t size);
+char *stash_arena_string(stash_arena *arena, const char *text);
+void stash_arena_free(stash_arena *arena);
+
+#endif

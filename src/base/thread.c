@@ -1,0 +1,151 @@
+#include "base/thread.h"
+
+#include "arraystash.h"
+#include "base/checked.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+static struct {
+    _Alignas(64) pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    void (*in_child)(void);
+} locks[STASH_LOCK_COUNT];
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static uint64_t generation;
+
+static void init_locks(void)
+{
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    for (int i = 0; i < STASH_LOCK_COUNT; i++) {
+        pthread_mutex_init(&locks[i].mutex, NULL);
+        pthread_cond_init(&locks[i].changed, &monotonic);
+    }
+    pthread_condattr_destroy(&monotonic);
+}
+
+static void lock_all(void)
+{
+    for (int i = 0; i < STASH_LOCK_COUNT; i++)
+        pthread_mutex_lock(&locks[i].mutex);
+}
+
+static void unlock_all(void)
+{
+    for (int i = 0; i < STASH_LOCK_COUNT; i++)
+        pthread_mutex_unlock(&locks[i].mutex);
+}
+
+static void start_child(void)
+{
+    generation++;
+    unlock_all();
+    /* The condition variables still count the parent's sleepers. */
+    init_locks();
+    for (int i = 0; i < STASH_LOCK_COUNT; i++)
+        if (locks[i].in_child)
+            locks[i].in_child();
+}
+
+static void watch_forks(void)
+{
+    init_locks();
+    pthread_atfork(lock_all, unlock_all, start_child);
+}
+
+void stash_lock(stash_lock_id id)
+{
+    pthread_once(&once, watch_forks);
+    pthread_mutex_lock(&locks[id].mutex);
+}
+
+void stash_unlock(stash_lock_id id)
+{
+    pthread_mutex_unlock(&locks[id].mutex);
+}
+
+void stash_on_fork(stash_lock_id id, void (*in_child)(void))
+{
+    locks[id].in_child = in_child;
+}
+
+uint64_t stash_fork_generation(void)
+{
+    pthread_once(&once, watch_forks);
+    return generation;
+}
+
+uint64_t stash_nanoseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+void stash_lock_wait(stash_lock_id id, unsigned milliseconds)
+{
+    if (milliseconds == 0) {
+        pthread_cond_wait(&locks[id].changed, &locks[id].mutex);
+        return;
+    }
+    uint64_t end = stash_nanoseconds() + (uint64_t)milliseconds * 1000000;
+    struct timespec until = {(time_t)(end / 1000000000), (long)(end % 1000000000)};
+    pthread_cond_timedwait(&locks[id].changed, &locks[id].mutex, &until);
+}
+
+void stash_lock_signal(stash_lock_id id)
+{
+    pthread_cond_broadcast(&locks[id].changed);
+}
+
+void stash_once(stash_once_id id, void (*set_up)(void))
+{
+    static pthread_once_t done[STASH_ONCE_COUNT] = {PTHREAD_ONCE_INIT};
+    pthread_once(&done[id], set_up);
+}
+
+bool stash_thread_start(void *(*run)(void *))
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    /* Faults stay deliverable, so that debuggers and sanitisers can report them. */
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    bool started = pthread_create(&thread, NULL, run, NULL) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started)
+        pthread_detach(thread);
+    return started;
+}
+
+/* A container's CPU quota, which the affinity mask does not show. */
+static uint64_t quota_cpus(void)
+{
+    char line[64];
+    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
+    if (!file)
+        return UINT64_MAX;
+    char *at = fgets(line, sizeof line, file);
+    (void)fclose(file);
+    uint64_t quota = at ? strtoull(at, &at, 10) : 0;
+    uint64_t period = at ? strtoull(at, NULL, 10) : 0;
+    return quota > 0 && period > 0 ? stash_divide_up(quota, period) : UINT64_MAX;
+}
+
+unsigned stash_default_threads(void)
+{
+    enum { MOST = 8 };
+    cpu_set_t allowed;
+    int cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : MOST;
+    return (unsigned)stash_min(stash_min((uint64_t)cpus, quota_cpus()), MOST);
+}

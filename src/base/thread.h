@@ -1,0 +1,40 @@
+/* The library's few process-wide locks. fork() takes them all first, so a child never inherits one
+ * half-way through a change; objects have no locks of their own for the same reason. Hold one at a
+ * time, and never across I/O or a call into the user's code. */
+#ifndef STASH_BASE_THREAD_H
+#define STASH_BASE_THREAD_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum stash_lock_id {
+    STASH_LOCK_POOL,    /* the pool's jobs and workers */
+    STASH_LOCK_FILES,   /* the cache of open files */
+    STASH_LOCK_RINGS,   /* the idle io_uring rings */
+    STASH_LOCK_STAGED,  /* the files being written */
+    STASH_LOCK_PAGES,   /* the spare result buffers */
+    STASH_LOCK_PARKED,  /* the parked deflate streams */
+    STASH_LOCK_TARGETS, /* each catalog's files opened through references */
+    STASH_LOCK_COUNT
+} stash_lock_id;
+
+void stash_lock(stash_lock_id id);
+void stash_unlock(stash_lock_id id);
+/* With the lock held: names what a forked child runs first, to drop what that lock guards. */
+void stash_on_fork(stash_lock_id id, void (*in_child)(void));
+/* Differs between a process and its forked children. */
+uint64_t stash_fork_generation(void);
+
+/* Sleeps on a held lock until it is signalled, or at most `milliseconds` if that is not 0. */
+void stash_lock_wait(stash_lock_id id, unsigned milliseconds);
+void stash_lock_signal(stash_lock_id id);
+
+typedef enum stash_once_id { STASH_ONCE_KERNELS, STASH_ONCE_COUNT } stash_once_id;
+
+void stash_once(stash_once_id id, void (*set_up)(void));
+
+/* Starts a detached thread that takes no signals. */
+bool stash_thread_start(void *(*run)(void *));
+uint64_t stash_nanoseconds(void);
+
+#endif

@@ -1,0 +1,130 @@
+#include "base/value.h"
+
+typedef struct document {
+    stash_value root;
+    stash_arena arena;
+} document;
+
+stash_value *stash_value_new(void)
+{
+    document *made = stash_alloc_zeroed(1, sizeof *made);
+    return made ? &made->root : NULL;
+}
+
+stash_arena *stash_value_arena(stash_value *root)
+{
+    return &((document *)root)->arena;
+}
+
+void stash_array_release(stash_array *array)
+{
+    if (!array)
+        return;
+    stash_owner *owner = array->owner;
+    if (owner)
+        owner->release(owner);
+    *array = (stash_array){0};
+}
+
+static void release_arrays(const stash_value *value)
+{
+    if (value->kind == STASH_KIND_ARRAY || value->kind == STASH_KIND_BYTES)
+        stash_array_release(value->array);
+    for (size_t i = 0; i < stash_value_count(value); i++)
+        release_arrays(stash_value_at(value, i));
+}
+
+void stash_value_free(stash_value *value)
+{
+    if (!value)
+        return;
+    release_arrays(value);
+    stash_arena_free(stash_value_arena(value));
+    stash_free(value);
+}
+
+bool stash_value_set_text(stash_value *value, stash_arena *arena, stash_text text)
+{
+    const char *copy = stash_arena_copy(arena, text.data, text.size);
+    *value = (stash_value){.kind = STASH_KIND_TEXT, .count = text.size, .text = copy};
+    return copy != NULL;
+}
+
+bool stash_value_set_children(stash_value *value, stash_kind kind, stash_arena *arena,
+                              const stash_buffer *children)
+{
+    stash_value *copy =
+        children->failed ? NULL : stash_arena_copy(arena, children->data, children->size);
+    if (!copy)
+        return false;
+    size_t count = children->size / sizeof *copy / (kind == STASH_KIND_DICT ? 2 : 1);
+    *value = (stash_value){.kind = kind, .count = count, .children = copy};
+    return true;
+}
+
+stash_kind stash_value_kind(const stash_value *value)
+{
+    return value ? value->kind : STASH_KIND_NONE;
+}
+
+static bool is(const stash_value *value, stash_kind kind)
+{
+    return value && value->kind == kind;
+}
+
+int64_t stash_value_int(const stash_value *value)
+{
+    return is(value, STASH_KIND_INT) || is(value, STASH_KIND_BOOL) ? value->integer : 0;
+}
+
+double stash_value_float(const stash_value *value)
+{
+    return is(value, STASH_KIND_FLOAT) ? value->real : 0;
+}
+
+const char *stash_value_text(const stash_value *value, size_t *size)
+{
+    stash_text text = {0};
+    if (is(value, STASH_KIND_TEXT))
+        text = (stash_text){value->text, value->count};
+    else if (is(value, STASH_KIND_BYTES))
+        text = (stash_text){value->array->data, value->array->bytes};
+    if (size)
+        *size = text.size;
+    return text.data;
+}
+
+size_t stash_value_count(const stash_value *value)
+{
+    bool has_children =
+        is(value, STASH_KIND_LIST) || is(value, STASH_KIND_TUPLE) || is(value, STASH_KIND_DICT);
+    return has_children ? value->count : 0;
+}
+
+const stash_value *stash_value_at(const stash_value *value, size_t index)
+{
+    if (index >= stash_value_count(value))
+        return NULL;
+    return &value->children[value->kind == STASH_KIND_DICT ? 2 * index + 1 : index];
+}
+
+const stash_value *stash_value_key_at(const stash_value *dict, size_t index)
+{
+    return is(dict, STASH_KIND_DICT) && index < dict->count ? &dict->children[2 * index] : NULL;
+}
+
+const stash_value *stash_value_find(const stash_value *dict, const char *key)
+{
+    /* From the end, since the last of a repeated name is the one that counts. */
+    for (size_t i = is(dict, STASH_KIND_DICT) ? dict->count : 0; i-- > 0;) {
+        const stash_value *name = stash_value_key_at(dict, i);
+        if (is(name, STASH_KIND_TEXT) && stash_text_is(stash_value_as_text(name), key))
+            return stash_value_at(dict, i);
+    }
+    return NULL;
+}
+
+stash_array *stash_value_array(const stash_value *value)
+{
+    return is(value, STASH_KIND_ARRAY) ? value->array : NULL;
+}

@@ -1,0 +1,42 @@
+/* Trees of values: items, metadata and parsed headers. Nodes live in an arena. */
+#ifndef STASH_BASE_VALUE_H
+#define STASH_BASE_VALUE_H
+
+#include "arraystash.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+struct stash_value {
+    stash_kind kind;
+    size_t count; /* bytes of text, elements of a list, or members of a dict */
+    union {
+        int64_t integer;
+        double real;
+        const char *text;
+        stash_value *children; /* a dict's keys and values alternate */
+        stash_array *array;    /* also of bytes, which are read as an array is */
+    };
+};
+
+/* What the keeper of an array's memory puts in stash_array.owner. */
+typedef struct stash_owner {
+    void (*release)(struct stash_owner *owner);
+} stash_owner;
+
+/* A root with an arena of its own, for stash_value_free. */
+stash_value *stash_value_new(void);
+stash_arena *stash_value_arena(stash_value *root);
+
+bool stash_value_set_text(stash_value *value, stash_arena *arena, stash_text text);
+/* Copies the stash_values gathered in `children` into the arena. */
+bool stash_value_set_children(stash_value *value, stash_kind kind, stash_arena *arena,
+                              const stash_buffer *children);
+
+static inline stash_text stash_value_as_text(const stash_value *value)
+{
+    stash_text text;
+    text.data = stash_value_text(value, &text.size);
+    return text;
+}
+
+#endif

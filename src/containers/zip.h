@@ -1,0 +1,49 @@
+/* Zip archives, zip64 included. Sizes and checksums come from the central directory; only a
+ * member's local header says where its data starts. */
+#ifndef STASH_CONTAINERS_ZIP_H
+#define STASH_CONTAINERS_ZIP_H
+
+#include "base/text.h"
+#include "io/file.h"
+
+enum { STASH_ZIP_STORED = 0, STASH_ZIP_DEFLATED = 8, STASH_ZIP_LOCAL_SIZE = 30 };
+
+typedef struct stash_zip_member {
+    stash_text name; /* UTF-8, unless it is an old archive's */
+    uint64_t header_offset;
+    uint64_t stored_size;
+    uint64_t size;
+    uint32_t crc;
+    uint16_t method;
+    bool encrypted;
+} stash_zip_member;
+
+typedef struct stash_zip_directory {
+    uint64_t offset;
+    uint64_t count;
+    stash_buffer entries;
+} stash_zip_directory;
+
+bool stash_zip_has_magic(const uint8_t *head, size_t size);
+/* The name of the first member, if `head` holds it. */
+stash_text stash_zip_first_name(const uint8_t *head, size_t size);
+
+/* Free `entries` afterwards, also on failure. */
+stash_status stash_zip_read_directory(stash_file *file, stash_zip_directory *directory,
+                                      stash_error *err);
+/* `entries` is a cursor over the directory's, and the name points into them. */
+stash_status stash_zip_next_member(stash_cursor *entries, stash_zip_member *member,
+                                   const char *path, stash_error *err);
+/* The size of the local header whose first STASH_ZIP_LOCAL_SIZE bytes are given. */
+stash_status stash_zip_local_size(const uint8_t *bytes, size_t *size, const char *path,
+                                  stash_error *err);
+/* Of a whole local header. */
+stash_text stash_zip_local_name(const uint8_t *bytes);
+
+/* These append to `out`. The local header's size depends only on the name and the offset, and makes
+ * the data start at a multiple of 64. */
+void stash_zip_write_local(stash_buffer *out, const stash_zip_member *member);
+void stash_zip_write_entry(stash_buffer *out, const stash_zip_member *member);
+void stash_zip_write_end(stash_buffer *out, const stash_zip_directory *directory);
+
+#endif

@@ -1,0 +1,305 @@
+#include "engine/catalog.h"
+
+#include "base/limits.h"
+#include "base/pool.h"
+#include "base/thread.h"
+#include "codecs/descr.h"
+#include "engine/sources.h"
+#include "io/paths.h"
+#include "io/system.h"
+
+#include <stdio.h>
+
+static bool keep_string(stash_arena *arena, const char **text)
+{
+    return !*text || (*text = stash_arena_string(arena, *text)) != NULL;
+}
+
+static stash_status copy_options(stash_catalog *catalog, const stash_open_options *given,
+                                 stash_error *err)
+{
+    stash_open_options *options = &catalog->options;
+    stash_arena *arena = &catalog->arena;
+    STASH_TRY(stash_copy_options(options, sizeof *options, given, err));
+    if (options->row_rank < 0 || options->row_rank >= STASH_MAX_RANK ||
+        (options->row_rank > 0 && !options->row_shape))
+        return stash_fail(err, STASH_INVALID, "row_shape must have from 0 to %d extents",
+                          STASH_MAX_RANK - 1);
+    if (options->io != STASH_IO_AUTO && options->io != STASH_IO_READ)
+        return stash_fail(err, STASH_INVALID, "io must be auto or read");
+    if (options->threads == 0)
+        options->threads = stash_default_threads();
+    size_t shape_size = (size_t)options->row_rank * sizeof *options->row_shape;
+    bool kept = keep_string(arena, &options->format) && keep_string(arena, &options->root) &&
+                keep_string(arena, &options->prefix) && keep_string(arena, &options->key) &&
+                keep_string(arena, &options->raw_dtype) &&
+                (!options->row_shape ||
+                 (options->row_shape = stash_arena_copy(arena, options->row_shape, shape_size)));
+    return kept ? STASH_OK : stash_fail_memory(err);
+}
+
+static stash_status copy_sources(stash_catalog *catalog, const stash_source *given, size_t count,
+                                 stash_error *err)
+{
+    if (count == 0 || !given)
+        return stash_fail(err, STASH_INVALID, "there is nothing to open: no source was given");
+    catalog->sources = stash_arena_alloc(&catalog->arena, count, sizeof *given);
+    if (!catalog->sources)
+        return stash_fail_memory(err);
+    catalog->source_count = count;
+    for (size_t i = 0; i < count; i++) {
+        stash_source *source = &catalog->sources[i];
+        const void *theirs = (const char *)given + i * given->struct_size;
+        STASH_TRY(stash_copy_options(source, sizeof *source, theirs, err));
+        source->struct_size = sizeof *source;
+        if (!source->data && !source->read && !(source->path && source->path[0]))
+            return stash_fail(err, STASH_INVALID, "source %zu has no path, data or read function", i);
+        catalog->has_read_function |= source->read != NULL;
+        if (!keep_string(&catalog->arena, &source->path) ||
+            !keep_string(&catalog->arena, &source->dtype) ||
+            !keep_string(&catalog->arena, &source->format))
+            return stash_fail_memory(err);
+    }
+    return STASH_OK;
+}
+
+static stash_status parse_hints(stash_hints *hints, const char *format, const char *dtype,
+                                stash_arena *arena, stash_error *err)
+{
+    if (format)
+        STASH_TRY(stash_format_named(format, &hints->format, err));
+    return dtype ? stash_type_from_name(dtype, arena, &hints->type, err) : STASH_OK;
+}
+
+static stash_status add_entries(stash_catalog *catalog, size_t index, stash_buffer *entries,
+                                stash_error *err)
+{
+    const stash_source *source = &catalog->sources[index];
+    stash_entry entry = {.path = source->path, .io = catalog->io, .hints = catalog->hints};
+    STASH_TRY(parse_hints(&entry.hints, source->format, source->dtype, &catalog->arena, err));
+    if (source->dtype) {
+        entry.hints.is_declared = true;
+        entry.hints.rows = source->rows;
+        entry.hints.content_overrides = entry.hints.format == &stash_format_raw;
+    }
+    if (!source->data && !source->read)
+        return stash_expand_path(entries, &entry, catalog->working_folder, &catalog->arena, err);
+    entry.io = stash_io_for_source(source);
+    if (!entry.path) {
+        char name[48];
+        (void)snprintf(name, sizeof name, "<%s %zu>", source->data ? "bytes" : "file object", index);
+        entry.path = stash_arena_string(&catalog->arena, name);
+        entry.is_unnamed = true;
+    }
+    return entry.path && stash_buffer_append(entries, &entry, sizeof entry) ? STASH_OK
+                                                                            : stash_fail_memory(err);
+}
+
+static stash_status list_entries(stash_catalog *catalog, stash_error *err)
+{
+    stash_buffer entries = {0};
+    stash_status status = STASH_OK;
+    for (size_t i = 0; status == STASH_OK && i < catalog->source_count; i++)
+        status = add_entries(catalog, i, &entries, err);
+    catalog->entries = (stash_entry *)entries.data;
+    STASH_TRY(status);
+    size_t count = entries.size / sizeof(stash_entry);
+    catalog->parts = (stash_part **)stash_arena_alloc(&catalog->arena, count, sizeof(stash_part *));
+    if (!catalog->parts)
+        return stash_fail_memory(err);
+    catalog->count = count;
+    return STASH_OK;
+}
+
+static stash_status open_part(void *context, size_t index, stash_worker *worker, stash_error *err)
+{
+    stash_catalog *catalog = context;
+    return stash_part_open(&catalog->parts[index], &catalog->entries[index],
+                           catalog->options.io == STASH_IO_AUTO, err);
+}
+
+static stash_status open_parts(stash_catalog *catalog, stash_error *err)
+{
+    stash_open_options *options = &catalog->options;
+    stash_run run = {catalog->has_read_function ? 1 : options->threads, options->progress, options->progress_context};
+    options->progress = NULL;
+    STASH_TRY(stash_pool_run(&run, open_part, catalog, catalog->count, err));
+    size_t kept = 0;
+    for (size_t i = 0; i < catalog->count; i++) {
+        catalog->entries[kept] = catalog->entries[i];
+        catalog->parts[kept] = catalog->parts[i];
+        kept += catalog->parts[i] != NULL;
+    }
+    catalog->count = kept;
+    if (kept == 0)
+        return stash_fail(err, STASH_NOT_FOUND,
+                          "%s: no file there is of a known format; give the format, or raw_dtype and "
+                          "row_shape for files with no header",
+                          catalog->sources[0].path);
+    return STASH_OK;
+}
+
+static stash_status fill(stash_catalog *catalog, const stash_source *sources, size_t count,
+                         const stash_open_options *given, stash_error *err)
+{
+    const stash_open_options *options = &catalog->options;
+    stash_hints *hints = &catalog->hints;
+    STASH_TRY(copy_options(catalog, given, err));
+    STASH_TRY(copy_sources(catalog, sources, count, err));
+    STASH_TRY(stash_io_for_paths(&catalog->io, options->backend, options->backend_context, err));
+    /* Files are reopened later, when the program may have changed its folder. */
+    if (!options->backend && !catalog->working_folder)
+        catalog->working_folder = stash_working_folder(&catalog->arena);
+    hints->row_shape = options->row_shape;
+    hints->row_rank = options->row_rank;
+    hints->table_key = options->key;
+    hints->packed_float4 = options->packed_float4;
+    STASH_TRY(parse_hints(hints, options->format, options->raw_dtype, &catalog->arena, err));
+    STASH_TRY(list_entries(catalog, err));
+    return open_parts(catalog, err);
+}
+
+static stash_status make(stash_catalog **catalog, const stash_source *sources, size_t count,
+                         const stash_open_options *options, stash_hints hints,
+                         const char *working_folder, stash_error *err)
+{
+    *catalog = NULL;
+    stash_catalog *made = stash_alloc_zeroed(1, sizeof *made);
+    if (!made)
+        return stash_fail_memory(err);
+    made->users = 1;
+    made->hints = hints;
+    made->working_folder = working_folder;
+    stash_status status = keep_string(&made->arena, &made->working_folder)
+                              ? fill(made, sources, count, options, err)
+                              : stash_fail_memory(err);
+    if (status == STASH_OK)
+        *catalog = made;
+    else
+        stash_catalog_release(made);
+    return status;
+}
+
+stash_status stash_catalog_open(stash_catalog **catalog, const stash_source *sources, size_t count,
+                                const stash_open_options *options, bool for_table, stash_error *err)
+{
+    return make(catalog, sources, count, options, (stash_hints){.for_table = for_table}, NULL, err);
+}
+
+stash_status stash_catalog_reopen(stash_catalog **catalog, const stash_catalog *old, stash_error *err)
+{
+    stash_open_options options = old->options;
+    options.struct_size = sizeof options;
+    stash_hints hints = {.for_table = old->hints.for_table, .may_be_growing = true};
+    return make(catalog, old->sources, old->source_count, &options, hints, old->working_folder, err);
+}
+
+void stash_catalog_release(stash_catalog *catalog)
+{
+    if (!catalog || atomic_fetch_sub(&catalog->users, 1) > 1)
+        return;
+    for (size_t i = 0; i < catalog->count; i++)
+        stash_part_close(catalog->parts[i]);
+    for (size_t i = 0; i < catalog->target_names.count; i++)
+        stash_part_close(((stash_part **)catalog->targets.data)[i]);
+    stash_buffer_free(&catalog->targets);
+    stash_keys_free(&catalog->target_names);
+    stash_free(catalog->entries);
+    stash_arena_free(&catalog->arena);
+    stash_free(catalog);
+}
+
+/* Looks `name` up; if it is absent and `*part` is not NULL, files that under it. */
+static stash_status find_or_file(stash_catalog *catalog, stash_text name, stash_part **part,
+                                 stash_error *err)
+{
+    stash_status status = STASH_OK;
+    size_t position;
+    bool is_new;
+    stash_lock(STASH_LOCK_TARGETS);
+    stash_buffer *targets = &catalog->targets;
+    if (stash_keys_find(&catalog->target_names, name, &position)) {
+        *part = ((stash_part **)targets->data)[position];
+    } else if (*part) {
+        status = stash_buffer_reserve(targets, targets->size + sizeof(stash_part *))
+                     ? stash_keys_add(&catalog->target_names, name, &position, &is_new, err)
+                     : stash_fail_memory(err);
+        if (status == STASH_OK)
+            stash_buffer_append(targets, (const void *)part, sizeof(stash_part *));
+        else
+            *part = NULL;
+    }
+    stash_unlock(STASH_LOCK_TARGETS);
+    return status;
+}
+
+/* A relative path is taken from the root if there is one. Otherwise it is taken from the working
+ * folder, as the programs that write manifests take it, and failing that from the manifest's. */
+static stash_status open_target(const stash_catalog *catalog, const stash_part *from,
+                                const stash_reference *reference, stash_arena *scratch,
+                                stash_part **target, stash_error *err)
+{
+    const char *root = catalog->options.root;
+    stash_text folder = stash_path_folder(from->file->path);
+    const char *beside = stash_arena_copy(scratch, folder.data, folder.size);
+    const char *first = root ? root : reference->is_beside ? beside : "";
+    const char *second = root || reference->is_beside ? first : beside;
+    const char *paths[2] = {first, second};
+    for (size_t i = 0; i < 2; i++) {
+        paths[i] = paths[i] ? stash_path_join(scratch, paths[i], reference->path) : NULL;
+        paths[i] = paths[i] ? stash_path_join(scratch, catalog->working_folder, paths[i]) : NULL;
+        if (!paths[i])
+            return stash_fail_memory(err);
+    }
+    bool may_map = catalog->options.io == STASH_IO_AUTO;
+    stash_entry entry = {.path = paths[0], .io = catalog->io, .hints = reference->hints};
+    entry.hints.packed_float4 = catalog->hints.packed_float4;
+    stash_status status = stash_part_open(target, &entry, may_map, err);
+    if (status == STASH_NOT_FOUND && strcmp(paths[0], paths[1]) != 0) {
+        entry.path = paths[1];
+        status = stash_part_open(target, &entry, may_map, err);
+        if (status == STASH_NOT_FOUND)
+            stash_error_append(err, "; nor is there %s; root says where such paths start", paths[0]);
+    }
+    if (status != STASH_OK)
+        stash_error_append(err, " (named in %s)", from->file->path);
+    return status;
+}
+
+static stash_status find_or_open(stash_catalog *catalog, const stash_part *from,
+                                 const stash_reference *reference, stash_text name,
+                                 stash_part **target, stash_error *err)
+{
+    STASH_TRY(find_or_file(catalog, name, target, err));
+    if (*target)
+        return STASH_OK;
+    stash_arena scratch = {0};
+    stash_part *opened = NULL;
+    stash_status status = open_target(catalog, from, reference, &scratch, &opened, err);
+    stash_arena_free(&scratch);
+    STASH_TRY(status);
+    *target = opened;
+    status = find_or_file(catalog, name, target, err);
+    if (*target != opened)
+        stash_part_close(opened);
+    return status;
+}
+
+stash_status stash_catalog_target(stash_catalog *catalog, const stash_part *from,
+                                  const stash_reference *reference, const stash_part **target,
+                                  stash_error *err)
+{
+    /* One path may mean two things: to two manifests, or read as two types. */
+    const stash_hints *hints = &reference->hints;
+    const void *meaning[] = {from, hints->format, hints->type};
+    stash_buffer name = {0};
+    stash_buffer_append(&name, (const void *)meaning, sizeof meaning);
+    stash_part *part = NULL;
+    stash_status status = stash_buffer_append(&name, reference->path, strlen(reference->path))
+                              ? find_or_open(catalog, from, reference,
+                                             (stash_text){(const char *)name.data, name.size}, &part, err)
+                              : stash_fail_memory(err);
+    stash_buffer_free(&name);
+    *target = part;
+    return status == STASH_OK ? stash_part_check_declared(part, hints, err) : status;
+}

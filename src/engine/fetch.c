@@ -1,0 +1,172 @@
+/* Pieces that are ranges of files, by reads. Large ones are cut into blocks for the threads to share.
+ * Small ones are sorted, joined where they lie close, and handed to the backend many at a time, which
+ * is what keeps a cold disk busy. */
+#include "engine/plan.h"
+
+#include <stdlib.h>
+
+#define COPY_BLOCK (2 * STASH_MIB)
+#define CONVERT_BLOCK (256 * STASH_KIB) /* so that it is converted while still in the CPU's cache */
+#define LARGE (128 * STASH_KIB)
+#define TASK_BYTES STASH_MIB
+#define MOST_GAP (2 * STASH_KIB)
+enum { TASK_SPANS = 256 };
+
+/* Whole rows, or else a run of items within or across rows. */
+typedef struct span {
+    const stash_binding *binding;
+    stash_file *file;
+    uint64_t offset;
+    size_t size;
+    uint8_t *out;
+    uint64_t row;
+    uint64_t count;
+    bool is_rows;
+} span;
+
+typedef struct fetching {
+    stash_buffer spans;
+    stash_buffer task_ends; /* size_t */
+} fetching;
+
+static void add_spans(stash_buffer *spans, const stash_piece *piece)
+{
+    const stash_binding *binding = piece->binding;
+    const stash_item *item = binding->item;
+    bool is_rows = binding->normalizes || binding->row_prefix;
+    size_t unit = is_rows ? binding->row_stride : item->stored.type->size;
+    size_t out_unit = is_rows ? binding->out_row_size : item->item_values * binding->to->size;
+    uint64_t total = is_rows ? piece->rows : piece->rows * item->row_items;
+    uint64_t step = stash_max(1, (binding->is_copy ? COPY_BLOCK : CONVERT_BLOCK) / unit);
+    for (uint64_t done = 0; done < total; done += step) {
+        uint64_t count = stash_min(step, total - done);
+        span made = {.binding = binding,
+                     .file = item->stored.chunk.file,
+                     .offset = stash_row_offset(binding, piece->row) + done * unit,
+                     .size = count * unit,
+                     .out = piece->out + done * out_unit,
+                     .row = piece->row + done,
+                     .count = count,
+                     .is_rows = is_rows};
+        stash_buffer_append(spans, &made, sizeof made);
+    }
+}
+
+static int compare_pieces(const void *a, const void *b)
+{
+    const stash_piece *x = a;
+    const stash_piece *y = b;
+    const stash_file *x_file = x->binding->item->stored.chunk.file;
+    const stash_file *y_file = y->binding->item->stored.chunk.file;
+    if (x_file != y_file)
+        return stash_compare(x_file->serial, y_file->serial);
+    return stash_compare(stash_row_offset(x->binding, x->row), stash_row_offset(y->binding, y->row));
+}
+
+static void cut_into_tasks(fetching *job)
+{
+    const span *spans = (const span *)job->spans.data;
+    size_t count = job->spans.size / sizeof *spans;
+    size_t first = 0;
+    size_t bytes = 0;
+    for (size_t end = 1; end <= count; end++) {
+        bytes += spans[end - 1].size;
+        if (end == count || end - first == TASK_SPANS || bytes >= TASK_BYTES ||
+            spans[end - 1].size >= LARGE || spans[end].size >= LARGE) {
+            stash_buffer_append(&job->task_ends, &end, sizeof end);
+            first = end;
+            bytes = 0;
+        }
+    }
+}
+
+static bool joins(const stash_read *read, const span *next)
+{
+    return read->file == next->file && next->offset >= read->offset &&
+           next->offset <= read->offset + read->size + MOST_GAP;
+}
+
+/* Gives the number of reads. A span that needs no converting and has its read to itself is read
+ * straight into place; the other reads are left with no `out`. */
+static size_t join_spans(const span *spans, size_t count, stash_read *reads, uint16_t *read_of)
+{
+    size_t made = 0;
+    size_t i = 0;
+    do {
+        const span *s = &spans[i];
+        if (made > 0 && joins(&reads[made - 1], s)) {
+            stash_read *read = &reads[made - 1];
+            read->size = stash_max(read->size, s->offset + s->size - read->offset);
+            read->out = NULL;
+        } else {
+            reads[made++] =
+                (stash_read){s->file, s->offset, s->size, s->binding->is_copy ? s->out : NULL};
+        }
+        read_of[i] = (uint16_t)(made - 1);
+    } while (++i < count);
+    return made;
+}
+
+static bool place_in_scratch(stash_read *reads, size_t count, stash_buffer *scratch)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += reads[i].out ? 0 : reads[i].size;
+    if (size > 0 && !stash_buffer_reserve(scratch, size))
+        return false;
+    size = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!reads[i].out) {
+            reads[i].out = scratch->data + size;
+            size += reads[i].size;
+        }
+    }
+    return true;
+}
+
+static stash_status fetch_some(void *context, size_t index, stash_worker *worker, stash_error *err)
+{
+    const fetching *job = context;
+    const size_t *ends = (const size_t *)job->task_ends.data;
+    size_t first = index > 0 ? ends[index - 1] : 0;
+    size_t count = ends[index] - first;
+    const span *spans = (const span *)job->spans.data + first;
+    stash_read reads[TASK_SPANS];
+    uint16_t read_of[TASK_SPANS];
+    size_t read_count = join_spans(spans, count, reads, read_of);
+    if (!place_in_scratch(reads, read_count, &worker->scratch))
+        return stash_fail_memory(err);
+    size_t failed = 0;
+    stash_status status = stash_file_read_many(reads, read_count, &failed, err);
+    for (size_t i = 0; i < count; i++) {
+        const span *s = &spans[i];
+        const stash_read *read = &reads[read_of[i]];
+        const uint8_t *in = (const uint8_t *)read->out + (s->offset - read->offset);
+        if (status != STASH_OK && read_of[i] == failed)
+            return stash_item_blame(s->binding->item, status, err);
+        if (status != STASH_OK || in == s->out)
+            continue;
+        if (s->is_rows)
+            STASH_TRY(stash_convert_rows(s->binding, s->out, in, s->row, s->count, err));
+        else
+            stash_convert_items(s->binding, s->out, in, s->count);
+    }
+    return status;
+}
+
+stash_status stash_fetch(const stash_run *run, stash_piece *pieces, size_t count, stash_error *err)
+{
+    fetching job = {0};
+    qsort(pieces, count, sizeof *pieces, compare_pieces);
+    stash_buffer_reserve(&job.spans, count * sizeof(span));
+    for (size_t i = 0; i < count; i++)
+        add_spans(&job.spans, &pieces[i]);
+    cut_into_tasks(&job);
+    stash_status status =
+        job.spans.failed || job.task_ends.failed
+            ? stash_fail_memory(err)
+            : stash_pool_run(run, fetch_some, &job, job.task_ends.size / sizeof(size_t), err);
+    stash_buffer_free(&job.spans);
+    stash_buffer_free(&job.task_ends);
+    return status;
+}

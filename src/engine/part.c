@@ -1,0 +1,122 @@
+#include "engine/part.h"
+
+#include "containers/zip.h"
+#include "engine/parked.h"
+
+static stash_text head_text(const stash_probe *probe)
+{
+    stash_text head = {(const char *)probe->head, probe->head_size};
+    return stash_text_skip_space(stash_text_skip_bom(head));
+}
+
+/* What a failed download leaves in place of the data. */
+static stash_status refuse_impostor(const stash_probe *probe, bool may_be_text, stash_error *err)
+{
+    static const char *const pages[] = {"<!doctype html", "<html", "<head", "<?xml", "<error>"};
+    stash_text head = head_text(probe);
+    if (probe->size < 1024 && stash_text_starts(head, "version https://git-lfs"))
+        return stash_fail(err, STASH_CORRUPT,
+                          "%s: this is a Git LFS pointer, not the data; run git lfs pull", probe->path);
+    for (size_t i = 0; !may_be_text && i < STASH_COUNT_OF(pages); i++)
+        if (stash_text_starts_nocase(head, pages[i]))
+            return stash_fail(err, STASH_CORRUPT,
+                              "%s: this is an HTML or XML page, not the data; its download probably "
+                              "failed",
+                              probe->path);
+    return STASH_OK;
+}
+
+static stash_status refuse_unknown(const stash_probe *probe, stash_error *err)
+{
+    if (probe->size == 0)
+        return stash_fail(err, STASH_CORRUPT, "%s: the file is empty", probe->path);
+    if (stash_zip_has_magic(probe->head, probe->head_size))
+        return stash_fail(err, STASH_UNSUPPORTED,
+                          "%s: this zip archive does not start with an npy; the format npz reads it "
+                          "all the same",
+                          probe->path);
+    return stash_fail(err, STASH_UNSUPPORTED,
+                      "%s: neither its content nor its name tells a known format; give the format, or "
+                      "raw_dtype and row_shape if it has no header",
+                      probe->path);
+}
+
+stash_status stash_part_check_declared(const stash_part *part, const stash_hints *hints,
+                                       stash_error *err)
+{
+    if (!hints->is_declared)
+        return STASH_OK;
+    const stash_stored *array = &part->single;
+    if (!array->type)
+        return stash_fail(err, STASH_CORRUPT, "%s: declared as one array, but it is %s",
+                          part->file->path, part->format->name);
+    if (stash_type_same(array->type, hints->type) &&
+        array->type->swap_width == hints->type->swap_width && array->rank > 0 &&
+        array->shape[0] == hints->rows &&
+        stash_shape_equal(array->shape + 1, array->rank - 1, hints->row_shape, hints->row_rank))
+        return STASH_OK;
+    return stash_fail(err, STASH_CORRUPT,
+                      "%s: declared as %" PRIu64 " rows of %s%s and shape %s, but as %s it holds %s%s "
+                      "of shape %s",
+                      part->file->path, hints->rows, hints->type->swap_width ? "big-endian " : "",
+                      hints->type->name, stash_show_shape(hints->row_shape, hints->row_rank).text,
+                      part->format->name, array->type->swap_width ? "big-endian " : "",
+                      array->type->name, stash_show_shape(array->shape, array->rank).text);
+}
+
+static stash_status open_as_detected(stash_part *part, const stash_entry *entry, const uint8_t *head,
+                                     stash_error *err)
+{
+    stash_probe probe = {.path = part->file->path,
+                         .size = part->file->size,
+                         .head = head,
+                         .head_size = stash_min(part->file->size, STASH_HEAD_SIZE),
+                         .hints = &entry->hints};
+    /* Bytes that the caller insists are raw may really be markup. */
+    bool may_be_text = entry->hints.format == &stash_format_raw;
+    const stash_format *format = stash_format_detect(&probe);
+    if (entry->is_optional && (!format || format->only_by_name))
+        return STASH_OK;
+    STASH_TRY(refuse_impostor(&probe, may_be_text, err));
+    if (!format)
+        return refuse_unknown(&probe, err);
+    part->format = format;
+    stash_status status = format->open(part, &probe, err);
+    if (status == STASH_OK)
+        status = stash_part_check_declared(part, &entry->hints, err);
+    if (status == STASH_CORRUPT)
+        (void)refuse_impostor(&probe, false, err);
+    return status;
+}
+
+stash_status stash_part_open(stash_part **part, const stash_entry *entry, bool may_map,
+                             stash_error *err)
+{
+    *part = NULL;
+    stash_part *made = stash_alloc_zeroed(1, sizeof *made);
+    if (!made)
+        return stash_fail_memory(err);
+    uint8_t head[STASH_HEAD_SIZE];
+    stash_status status = stash_file_open(&made->file, entry->io, entry->path, may_map, head, err);
+    if (status == STASH_OK)
+        status = open_as_detected(made, entry, head, err);
+    if (status == STASH_OK && made->format)
+        *part = made;
+    else
+        stash_part_close(made);
+    return status;
+}
+
+void stash_part_close(stash_part *part)
+{
+    if (!part)
+        return;
+    if (part->format && part->format->close)
+        part->format->close(part);
+    if (part->file)
+        stash_parked_forget(part->file);
+    stash_file_close(part->file);
+    stash_keys_free(&part->keys);
+    stash_arena_free(&part->arena);
+    stash_free(part);
+}

@@ -1,0 +1,23 @@
+/* Opening one file as whichever format it is. */
+#ifndef STASH_ENGINE_PART_H
+#define STASH_ENGINE_PART_H
+
+#include "formats/format.h"
+
+typedef struct stash_entry {
+    const char *path;
+    const char *base; /* the folder that it was found under, or NULL */
+    stash_io io;
+    stash_hints hints;
+    bool is_unnamed;  /* `path` only stands in for a name */
+    bool is_optional; /* if no format knows it, the part is NULL rather than an error */
+} stash_entry;
+
+stash_status stash_part_open(stash_part **part, const stash_entry *entry, bool may_map,
+                             stash_error *err);
+void stash_part_close(stash_part *part);
+/* Whether its one array is what the hints declare, if they declare anything. */
+stash_status stash_part_check_declared(const stash_part *part, const stash_hints *hints,
+                                       stash_error *err);
+
+#endif

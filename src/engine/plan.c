@@ -1,0 +1,165 @@
+#include "engine/plan.h"
+
+/* A larger piece is read: that costs little more, and is safe and quick when the cache is cold. */
+#define MOST_GATHERED (256 * STASH_KIB)
+/* A lone piece is not probed, so it may touch only a page or two of a mapping. */
+#define MOST_MAPPED_ALONE (4 * STASH_KIB)
+#define MOST_ON_STACK (16 * STASH_KIB)
+
+/* Touching a mapped page that is not cached waits for the disk, one page at a time, so a few pieces
+ * are probed first. After a miss the next calls probe many, to notice a cache that is only partly
+ * warm. */
+enum { FEW_PROBES = 6, MANY_PROBES = 96, WARY_CALLS = 8 };
+
+stash_status stash_plan_init(stash_plan *plan, const stash_request *request, size_t most_bindings,
+                             size_t most_pieces, stash_error *err)
+{
+    *plan = (stash_plan){.request = request,
+                         .bindings = stash_alloc(most_bindings, sizeof *plan->bindings),
+                         .pieces = stash_alloc(most_pieces, sizeof *plan->pieces)};
+    if (plan->bindings && plan->pieces)
+        return STASH_OK;
+    stash_plan_free(plan);
+    return stash_fail_memory(err);
+}
+
+void stash_plan_free(stash_plan *plan)
+{
+    stash_free(plan->bindings);
+    stash_free(plan->pieces);
+    *plan = (stash_plan){0};
+}
+
+const stash_binding *stash_plan_bind(stash_plan *plan, const stash_item *item, const stash_type *to)
+{
+    stash_binding *binding = &plan->bindings[plan->binding_count++];
+    stash_bind(binding, item, to, plan->request->normalizes);
+    return binding;
+}
+
+static stash_file *file_of(const stash_binding *binding)
+{
+    return binding->item->stored.chunk.file;
+}
+
+static void map_rows(stash_binding *binding)
+{
+    const stash_mapping *mapping = stash_file_map(file_of(binding), STASH_ACCESS_RANDOM);
+    binding->mapped = mapping ? mapping->data + stash_row_offset(binding, 0) : NULL;
+}
+
+static stash_status prepare_bindings(const stash_plan *plan, stash_error *err)
+{
+    bool may_map = plan->request->may_map && plan->piece_count > 1;
+    for (size_t i = 0; i < plan->binding_count; i++) {
+        stash_binding *binding = &plan->bindings[i];
+        if (i == 0 || file_of(binding) != file_of(binding - 1))
+            STASH_TRY(stash_item_blame(binding->item, stash_file_check(file_of(binding), err), err));
+        if (may_map && binding->is_direct && binding->row_stride <= MOST_GATHERED)
+            map_rows(binding);
+    }
+    return stash_check_chunks(&plan->request->run, plan->bindings, plan->binding_count, err);
+}
+
+static bool can_gather(const stash_piece *piece)
+{
+    return piece->binding->mapped && piece->rows * piece->binding->row_stride <= MOST_GATHERED;
+}
+
+static bool can_fetch(const stash_piece *piece)
+{
+    return piece->binding->is_direct;
+}
+
+/* Moves the pieces that pass to the front, and counts them. */
+static inline size_t partition(stash_piece *pieces, size_t count, bool (*passes)(const stash_piece *))
+{
+    size_t passed = 0;
+    while (passed < count && passes(&pieces[passed]))
+        passed++;
+    for (size_t i = passed; i < count; i++) {
+        if (passes(&pieces[i])) {
+            stash_piece piece = pieces[i];
+            pieces[i] = pieces[passed];
+            pieces[passed++] = piece;
+        }
+    }
+    return passed;
+}
+
+static bool seem_cached(const stash_piece *pieces, size_t count, atomic_uint *wariness)
+{
+    unsigned wary_calls = atomic_load(wariness);
+    size_t probes = wary_calls > 0 ? MANY_PROBES : stash_min(FEW_PROBES, stash_divide_up(count, 8));
+    probes = stash_min(probes, count);
+    for (size_t i = 0; i < probes; i++) {
+        const stash_piece *piece = &pieces[(2 * i + 1) * count / (2 * probes)];
+        uint64_t end = stash_row_offset(piece->binding, piece->row + piece->rows);
+        if (!stash_file_is_cached(file_of(piece->binding), end - 1)) {
+            atomic_store(wariness, WARY_CALLS);
+            return false;
+        }
+    }
+    if (wary_calls > 0 && count > 0)
+        atomic_store(wariness, wary_calls - 1);
+    return true;
+}
+
+static stash_status run_routes(const stash_plan *plan, stash_error *err)
+{
+    const stash_run *run = &plan->request->run;
+    stash_piece *pieces = plan->pieces;
+    size_t left = plan->piece_count;
+    size_t count = partition(pieces, left, can_gather);
+    if (count > 0 && seem_cached(pieces, count, &plan->request->catalog->wariness)) {
+        STASH_TRY(stash_gather(run, pieces, count, err));
+        pieces += count;
+        left -= count;
+    }
+    count = partition(pieces, left, can_fetch);
+    if (count > 0)
+        STASH_TRY(stash_fetch(run, pieces, count, err));
+    return count < left ? stash_walk(run, pieces + count, left - count, err) : STASH_OK;
+}
+
+stash_status stash_plan_run(stash_plan *plan, stash_error *err)
+{
+    stash_status status = prepare_bindings(plan, err);
+    if (status == STASH_OK)
+        status = run_routes(plan, err);
+    plan->binding_count = plan->piece_count = 0;
+    return status;
+}
+
+static stash_status read_small(const stash_request *request, stash_binding *binding, uint64_t row,
+                               uint64_t rows, uint8_t *out, stash_error *err)
+{
+    size_t size = rows * binding->row_stride;
+    stash_file *file = file_of(binding);
+    if (request->may_map && size <= MOST_MAPPED_ALONE)
+        map_rows(binding);
+    if (binding->mapped)
+        return stash_convert_rows(binding, out, binding->mapped + row * binding->row_stride, row, rows,
+                                  err);
+    uint8_t stored[MOST_ON_STACK];
+    STASH_TRY(stash_file_read(file, stash_row_offset(binding, row), size,
+                              binding->is_copy ? out : stored, err));
+    return binding->is_copy ? STASH_OK : stash_convert_rows(binding, out, stored, row, rows, err);
+}
+
+stash_status stash_read_rows(const stash_request *request, const stash_item *item, uint64_t row,
+                             uint64_t rows, const stash_result *result, stash_error *err)
+{
+    stash_binding binding;
+    stash_bind(&binding, item, result->type, request->normalizes);
+    stash_piece piece;
+    stash_plan plan = {.request = request, .bindings = &binding, .binding_count = 1, .pieces = &piece};
+    size_t size = rows * binding.row_stride;
+    if (binding.is_direct && size > 0 && size <= (binding.is_copy ? MOST_GATHERED : MOST_ON_STACK))
+    {
+        STASH_TRY(prepare_bindings(&plan, err));
+        return stash_item_blame(item, read_small(request, &binding, row, rows, result->data, err), err);
+    }
+    stash_plan_add(&plan, &binding, row, rows, result->data);
+    return stash_plan_run(&plan, err);
+}

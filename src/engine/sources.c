@@ -1,0 +1,205 @@
+/* A file that is named, or matched by a glob such as "*.npy", must open. A folder, or a glob that
+ * ends in a bare "*", is swept: its data files are picked from among whatever else lies there. */
+#include "engine/sources.h"
+
+#include "io/paths.h"
+
+static bool ends_in_any(const char *path, const char *const *suffixes)
+{
+    while (*suffixes && !stash_text_ends_nocase(stash_text_of(path), *suffixes))
+        suffixes++;
+    return *suffixes != NULL;
+}
+
+static bool is_companion(const char *path)
+{
+    static const char *const suffixes[] = {
+        ".md",  ".txt", ".json", ".yaml", ".yml",    ".csv",     ".tsv",    ".log",      ".py",
+        ".sh",  ".md5", ".lock", ".toml", ".sha256", "/license", "/readme", "/_success", "/thumbs.db",
+        NULL};
+    return ends_in_any(path, suffixes);
+}
+
+static bool is_unfinished_download(const char *path)
+{
+    static const char *const suffixes[] = {".part",  ".partial",    ".crdownload",
+                                           ".aria2", ".incomplete", NULL};
+    return ends_in_any(path, suffixes);
+}
+
+static bool is_data_by_name(const char *path, const stash_hints *hints)
+{
+    const stash_format *format = stash_format_of_path(path);
+    if (hints->format && hints->format != &stash_format_raw)
+        return format == hints->format;
+    return (format && !format->only_by_name) || (hints->type && !is_companion(path));
+}
+
+/* Whether an index in its folder stands for it. */
+static bool is_indexed(const char *path, const stash_buffer *indexes)
+{
+    const char *const *index = (const char *const *)indexes->data;
+    for (size_t i = 0; i < indexes->size / sizeof *index; i++)
+        if (stash_text_equal(stash_path_folder(index[i]), stash_path_folder(path)) &&
+            stash_text_ends(stash_text_of(path), stash_format_of_path(index[i])->indexes_suffix))
+            return true;
+    return false;
+}
+
+/* In "model-00002-of-00006.safetensors": what comes before the 2, and from "-of-" on, and 6. */
+typedef struct series {
+    stash_text before;
+    stash_text after;
+    uint64_t total;
+} series;
+
+static bool parse_series(const char *path, series *found)
+{
+    const char *name = stash_path_name(path);
+    const char *of = strstr(name, "-of-");
+    const char *number = of;
+    while (number && number > name && stash_is_digit(number[-1]))
+        number--;
+    if (number == of)
+        return false;
+    found->before = (stash_text){path, (size_t)(number - path)};
+    found->after = stash_text_of(of);
+    return stash_text_to_u64((stash_text){of + 4, strspn(of + 4, "0123456789")}, 10, &found->total);
+}
+
+static stash_status check_series(const stash_entry *entries, size_t count, stash_error *err)
+{
+    stash_keys names = {0};
+    stash_buffer name = {0};
+    uint64_t *present = stash_alloc_zeroed(count, sizeof *present);
+    stash_status status = present ? STASH_OK : stash_fail_memory(err);
+    /* The first round counts each series' members, and the second compares. */
+    for (size_t i = 0; status == STASH_OK && i < 2 * count; i++) {
+        const char *path = entries[i % count].path;
+        series found;
+        size_t position = 0;
+        bool is_new;
+        if (!parse_series(path, &found))
+            continue;
+        name.size = 0;
+        stash_buffer_append(&name, found.before.data, found.before.size);
+        status = stash_buffer_append(&name, found.after.data, found.after.size)
+                     ? stash_keys_add(&names, (stash_text){(const char *)name.data, name.size},
+                                      &position, &is_new, err)
+                     : stash_fail_memory(err);
+        if (status == STASH_OK && i < count)
+            present[position]++;
+        else if (status == STASH_OK && present[position] < found.total)
+            status = stash_fail(err, STASH_NOT_FOUND,
+                                "%s: shards are missing: the folder has %" PRIu64 " of these %" PRIu64
+                                "; a glob of their names reads those that are there",
+                                path, present[position], found.total);
+    }
+    stash_free(present);
+    stash_buffer_free(&name);
+    stash_keys_free(&names);
+    return status;
+}
+
+typedef struct expansion {
+    stash_buffer *entries;
+    const stash_entry *model;
+    stash_arena *arena;
+    stash_error *err;
+} expansion;
+
+static stash_status add(const expansion *x, const char *path, const char *base, bool is_optional)
+{
+    stash_entry entry = *x->model;
+    entry.path = stash_arena_string(x->arena, path);
+    entry.base = base;
+    entry.is_optional = is_optional;
+    return entry.path && stash_buffer_append(x->entries, &entry, sizeof entry)
+               ? STASH_OK
+               : stash_fail_memory(x->err);
+}
+
+static stash_status pick_data(const expansion *x, const stash_paths *files, const char *base,
+                              stash_buffer *indexes)
+{
+    const stash_hints *hints = &x->model->hints;
+    bool any_by_name = false;
+    for (size_t i = 0; i < stash_paths_count(files); i++) {
+        const char *path = stash_paths_at(files, i);
+        const stash_format *format = stash_format_of_path(path);
+        if (is_unfinished_download(path))
+            return stash_fail(x->err, STASH_CORRUPT,
+                              "%s: this is an unfinished download; finish or remove it, or name the "
+                              "other files with a glob",
+                              path);
+        any_by_name |= is_data_by_name(path, hints);
+        if (format && format->indexes_suffix && is_data_by_name(path, hints) &&
+            !stash_buffer_append(indexes, (const void *)&path, sizeof path))
+            return stash_fail_memory(x->err);
+    }
+    /* Where no name tells, the content may. */
+    for (size_t i = 0; i < stash_paths_count(files); i++) {
+        const char *path = stash_paths_at(files, i);
+        if (any_by_name ? is_data_by_name(path, hints) && !is_indexed(path, indexes)
+                        : !is_companion(path))
+            STASH_TRY(add(x, path, base, !any_by_name && !hints->format));
+    }
+    return STASH_OK;
+}
+
+static stash_status sweep(const expansion *x, const char *folder, const char *pattern,
+                          const char *base)
+{
+    size_t before = x->entries->size;
+    stash_paths files = {0};
+    stash_buffer indexes = {0};
+    stash_status status = stash_paths_matching(&files, x->model->io, folder, pattern, true, x->err);
+    if (status == STASH_OK)
+        status = pick_data(x, &files, base, &indexes);
+    stash_buffer_free(&indexes);
+    stash_paths_free(&files);
+    if (status != STASH_OK || x->entries->size == before)
+        return status;
+    return check_series((const stash_entry *)(x->entries->data + before),
+                        (x->entries->size - before) / sizeof(stash_entry), x->err);
+}
+
+static stash_status add_matches(const expansion *x, const char *folder, const char *pattern)
+{
+    const char *last = stash_path_name(pattern);
+    if (strcmp(last, "*") == 0 || strcmp(last, "**") == 0)
+        return sweep(x, folder, pattern, NULL);
+    stash_paths found = {0};
+    stash_status status = stash_paths_matching(&found, x->model->io, folder, pattern, false, x->err);
+    for (size_t i = 0; status == STASH_OK && i < stash_paths_count(&found); i++) {
+        const char *path = stash_paths_at(&found, i);
+        bool is_folder = stash_text_ends(stash_text_of(path), "/");
+        status = is_folder ? sweep(x, path, "**", NULL) : add(x, path, NULL, false);
+    }
+    stash_paths_free(&found);
+    return status;
+}
+
+stash_status stash_expand_path(stash_buffer *entries, const stash_entry *model, const char *folder,
+                               stash_arena *arena, stash_error *err)
+{
+    expansion x = {entries, model, arena, err};
+    const char *path = stash_path_join(arena, folder, model->path);
+    if (!path)
+        return stash_fail_memory(err);
+    stash_file_info info;
+    int failure = model->io.backend->stat(model->io.context, path, &info);
+    if (model->hints.is_declared || (failure == 0 && !info.is_folder))
+        return add(&x, path, NULL, false);
+    if (failure == ENOENT && model->io.backend == stash_backend_local() && strstr(model->path, "://"))
+        return stash_fail(err, STASH_UNSUPPORTED, "%s: URLs cannot be read", model->path);
+    if (failure != 0 && !stash_path_is_glob(model->path))
+        return stash_fail_os(err, failure, path, "open");
+    size_t before = entries->size;
+    STASH_TRY(failure == 0 ? sweep(&x, path, "**", path) : add_matches(&x, folder, model->path));
+    if (entries->size > before)
+        return STASH_OK;
+    return stash_fail(err, STASH_NOT_FOUND, "%s: %s", path,
+                      failure == 0 ? "the folder holds no file of a known format"
+                                   : "the glob matches no data file");
+}

@@ -1,0 +1,322 @@
+/* Opening a Store, and its keys. */
+#include "engine/store.h"
+
+#include "io/paths.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static const stash_place *place_at(const stash_store *store, size_t position)
+{
+    return (const stash_place *)store->places.data + position;
+}
+
+static const char *subject(const stash_store *store)
+{
+    const stash_catalog *catalog = store->catalog;
+    const char *path = catalog->sources[0].path;
+    return catalog->count > 1 && path ? path : catalog->entries[0].path;
+}
+
+static stash_status add_item(stash_store *store, stash_text key, stash_place place, stash_error *err)
+{
+    size_t position;
+    bool is_new;
+    STASH_TRY(stash_keys_add(&store->keys, key, &position, &is_new, err));
+    if (!is_new)
+        return stash_fail(err, STASH_INVALID, "the key \"%.*s\" is repeated: it is in %s and in %s",
+                          STASH_SHOW(key), place_at(store, position)->part->file->path,
+                          place.part->file->path);
+    return stash_buffer_append(&store->places, &place, sizeof place) ? STASH_OK
+                                                                     : stash_fail_memory(err);
+}
+
+typedef struct builder {
+    stash_store *store;
+    size_t seen; /* items so far, those outside the prefix included */
+    stash_keys stems;
+    stash_buffer stem_uses; /* size_t */
+    size_t common_folder;   /* how much of their start all the paths share */
+    stash_keys metadata_names;
+    stash_buffer metadata;
+    stash_error *err;
+} builder;
+
+static stash_status offer(builder *b, stash_text key, stash_place place)
+{
+    const char *prefix = b->store->catalog->options.prefix;
+    b->seen++;
+    if (prefix && !stash_text_starts(key, prefix))
+        return STASH_OK;
+    size_t skipped = prefix ? strlen(prefix) : 0;
+    return add_item(b->store, (stash_text){key.data + skipped, key.size - skipped}, place, b->err);
+}
+
+static bool is_one_array(const stash_part *part)
+{
+    return part->keys.count == 0 && part->count == 1;
+}
+
+static stash_text stem_of(const stash_entry *entry)
+{
+    return stash_path_stem(stash_path_name(entry->path));
+}
+
+static stash_status count_stems(builder *b)
+{
+    const stash_catalog *catalog = b->store->catalog;
+    const char *first = NULL;
+    for (size_t i = 0; i < catalog->count; i++) {
+        const stash_entry *entry = &catalog->entries[i];
+        if (entry->is_unnamed || !is_one_array(catalog->parts[i]))
+            continue;
+        size_t position;
+        bool is_new;
+        STASH_TRY(stash_keys_add(&b->stems, stem_of(entry), &position, &is_new, b->err));
+        if (is_new && !stash_buffer_append_le(&b->stem_uses, 0, sizeof(size_t)))
+            return stash_fail_memory(b->err);
+        ((size_t *)b->stem_uses.data)[position]++;
+        if (!first) {
+            first = entry->path;
+            b->common_folder = stash_path_folder(first).size;
+        }
+        while (b->common_folder > 0 && (first[b->common_folder - 1] != '/' ||
+                                        strncmp(first, entry->path, b->common_folder) != 0))
+            b->common_folder--;
+    }
+    return STASH_OK;
+}
+
+static stash_status add_one_array(builder *b, const stash_entry *entry, const stash_part *part)
+{
+    char number[24];
+    stash_text key = stem_of(entry);
+    size_t position;
+    if (entry->is_unnamed) {
+        key = (stash_text){number, (size_t)snprintf(number, sizeof number, "%zu", b->seen)};
+    } else if (stash_keys_find(&b->stems, key, &position) &&
+               ((const size_t *)b->stem_uses.data)[position] > 1) {
+        bool is_under_base = entry->base && b->store->catalog->source_count == 1;
+        const char *relative = entry->path + (is_under_base ? strlen(entry->base) : b->common_folder);
+        key = stash_text_of(relative + strspn(relative, "/"));
+    }
+    return offer(b, key, (stash_place){part, 0});
+}
+
+static stash_status add_metadata(builder *b, const stash_part *part)
+{
+    const stash_value *dict = &part->metadata;
+    size_t known = b->metadata_names.count;
+    for (size_t i = 0; dict->kind == STASH_KIND_DICT && i < dict->count; i++) {
+        const stash_value *pair = stash_value_key_at(dict, i);
+        size_t position;
+        bool is_new;
+        STASH_TRY(
+            stash_keys_add(&b->metadata_names, stash_value_as_text(pair), &position, &is_new, b->err));
+        if (is_new && !stash_buffer_append(&b->metadata, pair, 2 * sizeof *pair))
+            return stash_fail_memory(b->err);
+        /* Within one file, the last of a repeated name stands. */
+        if (position >= known)
+            ((stash_value *)b->metadata.data)[2 * position + 1] = pair[1];
+    }
+    return STASH_OK;
+}
+
+static int compare_by_file(const void *a, const void *b)
+{
+    const stash_item *x = a;
+    const stash_item *y = b;
+    return x->part == y->part ? stash_compare(x->index, y->index)
+                              : stash_natural_compare(x->part->file->path, y->part->file->path);
+}
+
+/* An index's items are listed where they really lie, so reading them follows nothing. */
+static stash_status add_indexed(builder *b, const stash_part *index, stash_arena *scratch)
+{
+    stash_item *items = stash_arena_alloc(scratch, index->count, sizeof *items);
+    if (!items)
+        return stash_fail_memory(b->err);
+    for (size_t i = 0; i < index->count; i++)
+        items[i] = (stash_item){.part = index, .index = i, .key = stash_keys_at(&index->keys, i)};
+    STASH_TRY(stash_locate(b->store->catalog, items, index->count, scratch, b->err));
+    qsort(items, index->count, sizeof *items, compare_by_file);
+    for (size_t i = 0; i < index->count; i++) {
+        if (i == 0 || items[i].part != items[i - 1].part)
+            STASH_TRY(add_metadata(b, items[i].part));
+        STASH_TRY(offer(b, items[i].key, (stash_place){items[i].part, items[i].index}));
+    }
+    return STASH_OK;
+}
+
+static stash_status add_part(builder *b, const stash_entry *entry, const stash_part *part)
+{
+    STASH_TRY(add_metadata(b, part));
+    if (is_one_array(part))
+        return add_one_array(b, entry, part);
+    if (part->format->indexes_suffix) {
+        stash_arena scratch = {0};
+        stash_status status = add_indexed(b, part, &scratch);
+        stash_arena_free(&scratch);
+        return status;
+    }
+    for (size_t i = 0; i < part->count; i++)
+        STASH_TRY(offer(b, stash_keys_at(&part->keys, i), (stash_place){part, i}));
+    return STASH_OK;
+}
+
+static stash_status list_items(stash_store *store, stash_error *err)
+{
+    const stash_catalog *catalog = store->catalog;
+    builder b = {.store = store, .err = err};
+    stash_status status = count_stems(&b);
+    for (size_t i = 0; status == STASH_OK && i < catalog->count; i++)
+        status = add_part(&b, &catalog->entries[i], catalog->parts[i]);
+    /* It lives as long as the catalog, for selections to share. */
+    if (status == STASH_OK &&
+        !stash_value_set_children(&store->metadata, STASH_KIND_DICT, &store->catalog->arena, &b.metadata))
+        status = stash_fail_memory(err);
+    stash_keys_free(&b.stems);
+    stash_buffer_free(&b.stem_uses);
+    stash_keys_free(&b.metadata_names);
+    stash_buffer_free(&b.metadata);
+    return status;
+}
+
+static stash_status hand_over(stash_store **out, stash_store *store, stash_status status)
+{
+    *out = status == STASH_OK ? store : NULL;
+    if (status != STASH_OK)
+        stash_store_close(store);
+    return status;
+}
+
+stash_status stash_store_open_sources(stash_store **store, const stash_source *sources, size_t count,
+                                      const stash_open_options *options, stash_error *err)
+{
+    stash_store *made = stash_alloc_zeroed(1, sizeof *made);
+    stash_status status = made ? stash_catalog_open(&made->catalog, sources, count, options, false, err)
+                               : stash_fail_memory(err);
+    return hand_over(store, made, status == STASH_OK ? list_items(made, err) : status);
+}
+
+stash_status stash_store_open(stash_store **store, const char *path, const stash_open_options *options,
+                              stash_error *err)
+{
+    stash_source source = {.struct_size = sizeof source, .path = path};
+    return stash_store_open_sources(store, &source, 1, options, err);
+}
+
+static stash_status resolve(const stash_store *store, int64_t given, size_t *position,
+                            stash_error *err)
+{
+    int64_t count = stash_store_count(store);
+    if (given < -count || given >= count)
+        return stash_fail(err, STASH_OUT_OF_RANGE,
+                          "%s: position %" PRId64 " is out of range for %" PRId64 " items",
+                          subject(store), given, count);
+    *position = (size_t)(given < 0 ? given + count : given);
+    return STASH_OK;
+}
+
+stash_status stash_store_select(stash_store **selection, const stash_store *store,
+                                const int64_t *positions, size_t count, stash_error *err)
+{
+    stash_store *made = stash_alloc(1, sizeof *made);
+    if (!made)
+        return hand_over(selection, NULL, stash_fail_memory(err));
+    *made = (stash_store){.catalog = store->catalog, .metadata = store->metadata, .is_selection = true};
+    atomic_fetch_add(&made->catalog->users, 1);
+    stash_status status = STASH_OK;
+    for (size_t i = 0; status == STASH_OK && i < count; i++) {
+        size_t position;
+        status = resolve(store, positions[i], &position, err);
+        if (status == STASH_OK)
+            status = add_item(made, stash_keys_at(&store->keys, position), *place_at(store, position), err);
+    }
+    return hand_over(selection, made, status);
+}
+
+static stash_status select_again(stash_store **fresh, const stash_store *whole, const stash_store *old,
+                                 stash_error *err)
+{
+    int64_t *positions = stash_alloc(old->keys.count, sizeof *positions);
+    stash_status status = positions ? STASH_OK : stash_fail_memory(err);
+    for (size_t i = 0; status == STASH_OK && i < old->keys.count; i++) {
+        stash_text key = stash_keys_at(&old->keys, i);
+        status = stash_store_index(whole, key.data, key.size, &positions[i], err);
+    }
+    if (status == STASH_OK)
+        status = stash_store_select(fresh, whole, positions, old->keys.count, err);
+    stash_free(positions);
+    return status;
+}
+
+stash_status stash_store_refresh(stash_store **fresh, const stash_store *store, stash_error *err)
+{
+    stash_store *whole = stash_alloc_zeroed(1, sizeof *whole);
+    stash_status status =
+        whole ? stash_catalog_reopen(&whole->catalog, store->catalog, err) : stash_fail_memory(err);
+    if (status == STASH_OK)
+        status = list_items(whole, err);
+    if (status != STASH_OK || !store->is_selection)
+        return hand_over(fresh, whole, status);
+    *fresh = NULL;
+    status = select_again(fresh, whole, store, err);
+    stash_store_close(whole);
+    return status;
+}
+
+void stash_store_close(stash_store *store)
+{
+    if (!store)
+        return;
+    stash_catalog_release(store->catalog);
+    stash_keys_free(&store->keys);
+    stash_buffer_free(&store->places);
+    stash_free(store);
+}
+
+int64_t stash_store_count(const stash_store *store)
+{
+    return (int64_t)store->keys.count;
+}
+
+const char *stash_store_key(const stash_store *store, int64_t position, size_t *size)
+{
+    size_t at;
+    stash_text key = {0};
+    if (resolve(store, position, &at, NULL) == STASH_OK)
+        key = stash_keys_at(&store->keys, at);
+    if (size)
+        *size = key.size;
+    return key.data;
+}
+
+stash_status stash_store_index(const stash_store *store, const char *key, size_t size,
+                               int64_t *position, stash_error *err)
+{
+    size_t found = 0;
+    stash_text text = {key, size};
+    bool is_there = stash_keys_find(&store->keys, text, &found);
+    *position = (int64_t)found;
+    return is_there ? STASH_OK
+                    : stash_fail(err, STASH_NO_KEY, "%s: no key \"%.*s\"", subject(store), STASH_SHOW(text));
+}
+
+const stash_value *stash_store_metadata(const stash_store *store)
+{
+    return &store->metadata;
+}
+
+stash_status stash_store_locate(const stash_store *store, const int64_t *positions, int64_t first,
+                                size_t count, stash_item *items, stash_arena *arena, stash_error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        size_t position;
+        STASH_TRY(resolve(store, positions ? positions[i] : first + (int64_t)i, &position, err));
+        const stash_place *place = place_at(store, position);
+        items[i] = (stash_item){
+            .part = place->part, .index = place->index, .key = stash_keys_at(&store->keys, position)};
+    }
+    return stash_locate(store->catalog, items, count, arena, err);
+}

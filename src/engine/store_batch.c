@@ -1,0 +1,121 @@
+/* Items padded into one array. */
+#include "engine/store_call.h"
+
+typedef struct window {
+    int64_t start;
+    int64_t stop;
+} window;
+
+static stash_status shape_batch(const stash_call *c, const window *windows, const stash_type **type,
+                                int *rank, uint64_t *shape, stash_error *err)
+{
+    const stash_item *first = c->items;
+    stash_type_set types = {0};
+    shape[0] = c->count;
+    shape[1] = 0;
+    *rank = 2;
+    for (size_t i = 0; i < c->count; i++) {
+        const stash_item *item = &c->items[i];
+        if (!stash_type_set_add(&types, item->type) || item->rank != first->rank ||
+            (item->rank > 1 &&
+             !stash_shape_equal(item->shape + 1, item->rank - 1, first->shape + 1, first->rank - 1)))
+            return stash_fail(err, STASH_INVALID,
+                              "%s: \"%.*s\" is %s of shape %s, which cannot share a batch with "
+                              "\"%.*s\", %s of shape %s",
+                              item->part->file->path, STASH_SHOW(item->key), item->type->name,
+                              stash_show_shape(item->shape, item->rank).text, STASH_SHOW(first->key),
+                              first->type->name, stash_show_shape(first->shape, first->rank).text);
+        shape[1] = stash_max(shape[1], (uint64_t)(windows[i].stop - windows[i].start));
+    }
+    for (int axis = 1; c->count > 0 && axis < first->rank; axis++)
+        shape[(*rank)++] = first->shape[axis];
+    *type = types.common ? types.common : stash_type_of(STASH_FLOAT32);
+    return STASH_OK;
+}
+
+/* One element of padding, in at most 16 bytes. `is_zero` leaves them unset. */
+static stash_status make_pad(const stash_request *request, const stash_type *type, uint8_t *element,
+                             bool *is_zero, stash_error *err)
+{
+    static const double zero = 0;
+    const double *pad = request->options.pad;
+    *is_zero = !pad || stash_load_le(pad, sizeof *pad) == stash_load_le(&zero, sizeof zero);
+    if (*is_zero)
+        return STASH_OK;
+    double kept = 0;
+    if (stash_is_numeric(type->dtype)) {
+        stash_cast_with(stash_kernels_get(), element, type->dtype, pad, STASH_FLOAT64, 1);
+        stash_cast_with(stash_kernels_get(), &kept, STASH_FLOAT64, element, type->dtype, 1);
+    }
+    if (kept != *pad && !stash_is_float(type->dtype) && !stash_is_complex(type->dtype))
+        return stash_fail(err, STASH_INVALID, "%s: %s cannot be padded with %g", request->subject,
+                          type->name, *pad);
+    return STASH_OK;
+}
+
+static void fill(uint8_t *out, size_t size, const uint8_t *element, size_t element_size)
+{
+    if (size > 0)
+        memcpy(out, element, element_size);
+    for (size_t done = element_size; done < size;) {
+        size_t step = stash_min(stash_min(done, 16 * STASH_KIB), size - done);
+        memcpy(out + done, out, step);
+        done += step;
+    }
+}
+
+static stash_status fill_batch(const stash_call *c, const window *windows, const stash_result *result,
+                               stash_error *err)
+{
+    uint8_t pad[16];
+    bool pad_is_zero;
+    STASH_TRY(make_pad(&c->request, result->type, pad, &pad_is_zero, err));
+    stash_plan plan;
+    STASH_TRY(stash_plan_init(&plan, &c->request, c->count, c->count, err));
+    for (size_t i = 0; i < c->count && result->row_size > 0; i++) {
+        const stash_binding *binding = stash_plan_bind(&plan, &c->items[i], result->type);
+        uint8_t *out = result->data + i * result->row_size;
+        uint64_t rows = (uint64_t)(windows[i].stop - windows[i].start);
+        size_t used = rows * binding->out_row_size;
+        stash_plan_add(&plan, binding, (uint64_t)windows[i].start, rows, out);
+        if (pad_is_zero)
+            memset(out + used, 0, result->row_size - used);
+        else
+            fill(out + used, result->row_size - used, pad, result->type->size);
+    }
+    stash_status status = stash_plan_run(&plan, err);
+    stash_plan_free(&plan);
+    return status;
+}
+
+static stash_status read_batch(stash_call *c, const int64_t *starts, const int64_t *stops, stash_array *out,
+                               int64_t *lengths, stash_error *err)
+{
+    window *windows = stash_arena_alloc(&c->arena, c->count, sizeof *windows);
+    if (!windows)
+        return stash_fail_memory(err);
+    for (size_t i = 0; i < c->count; i++) {
+        windows[i] = (window){starts ? starts[i] : 0, stops ? stops[i] : STASH_END};
+        STASH_TRY(stash_item_clip(&c->items[i], &windows[i].start, &windows[i].stop, err));
+        if (lengths)
+            lengths[i] = windows[i].stop - windows[i].start;
+    }
+    const stash_type *type;
+    int rank;
+    uint64_t shape[STASH_MAX_RANK + 1];
+    stash_result result;
+    STASH_TRY(shape_batch(c, windows, &type, &rank, shape, err));
+    STASH_TRY(stash_result_begin(&result, &c->request, type, rank, shape, err));
+    return stash_result_end(&result, fill_batch(c, windows, &result, err), out);
+}
+
+stash_status stash_store_batch(const stash_store *store, const int64_t *positions,
+                               const int64_t *starts, const int64_t *stops, size_t count,
+                               const stash_read_options *options, stash_array *result,
+                               int64_t *lengths, stash_error *err)
+{
+    stash_array_clear(result, options);
+    stash_call c;
+    stash_status status = stash_call_begin(&c, store, positions, count, options, err);
+    return stash_call_end(&c, status == STASH_OK ? read_batch(&c, starts, stops, result, lengths, err) : status);
+}

@@ -1,0 +1,109 @@
+/* Describing a Store's items, and reading rows of one. */
+#include "engine/store_call.h"
+
+stash_status stash_call_begin(stash_call *c, const stash_store *store, const int64_t *positions, size_t count,
+                          const stash_read_options *options, stash_error *err)
+{
+    c->arena = (stash_arena){0};
+    c->count = count;
+    STASH_TRY(stash_request_init(&c->request, store->catalog, options, false, err));
+    c->items = count == 1 ? &c->lone : stash_arena_alloc(&c->arena, count, sizeof *c->items);
+    if (!c->items)
+        return stash_fail_memory(err);
+    STASH_TRY(stash_store_locate(store, positions, 0, count, c->items, &c->arena, err));
+    for (size_t i = 0; i < count; i++)
+        STASH_TRY(stash_item_select_field(&c->items[i], c->request.options.field, &c->arena, err));
+    if (count > 0)
+        c->request.subject = c->items[0].part->file->path;
+    /* Whoever reads one item at a time may be streaming them all. */
+    c->request.may_map = count > 1;
+    return STASH_OK;
+}
+
+stash_status stash_call_end(stash_call *c, stash_status status)
+{
+    stash_arena_free(&c->arena);
+    return status;
+}
+
+static stash_status describe(const stash_item *item, stash_item_info *info, stash_error *err)
+{
+    const stash_chunk *chunk = &item->stored.chunk;
+    info->codec = chunk->codec == STASH_CODEC_DEFLATE ? "deflate" : "none";
+    info->stored_bytes =
+        chunk->stored_size - (chunk->codec == STASH_CODEC_NONE ? item->stored.start : 0);
+    info->format = item->part->format->name;
+    info->path = item->part->file->path;
+    STASH_TRY(stash_array_describe(&info->array, item->type, item->rank, item->shape, info->path, err));
+    return stash_array_detach(&info->array, NULL, err);
+}
+
+stash_status stash_store_info(const stash_store *store, int64_t position, const char *field,
+                              stash_item_info *info, stash_error *err)
+{
+    if (info->struct_size < sizeof *info)
+        return stash_fail(err, STASH_INVALID, "struct_size is not set: give it sizeof the struct");
+    *info = (stash_item_info){.struct_size = info->struct_size};
+    stash_read_options options = {.struct_size = sizeof options, .field = field};
+    stash_call c;
+    stash_status status = stash_call_begin(&c, store, &position, 1, &options, err);
+    return stash_call_end(&c, status == STASH_OK ? describe(c.items, info, err) : status);
+}
+
+stash_status stash_store_lengths(const stash_store *store, const stash_read_options *options,
+                                 int64_t *lengths, stash_error *err)
+{
+    stash_request request;
+    STASH_TRY(stash_request_init(&request, store->catalog, options, false, err));
+    stash_item items[64];
+    size_t total = store->keys.count;
+    for (size_t done = 0; done < total; done += STASH_COUNT_OF(items)) {
+        size_t count = stash_min(STASH_COUNT_OF(items), total - done);
+        stash_arena arena = {0};
+        stash_status status = stash_store_locate(store, NULL, (int64_t)done, count, items, &arena, err);
+        for (size_t i = 0; status == STASH_OK && i < count; i++) {
+            status = stash_item_select_field(&items[i], request.options.field, &arena, err);
+            lengths[done + i] = status == STASH_OK ? (int64_t)items[i].rows : 0;
+            status = status == STASH_NO_KEY ? STASH_OK : status;
+        }
+        stash_arena_free(&arena);
+        STASH_TRY(status);
+        STASH_TRY(stash_run_poll(&request.run, done + count, total, err));
+    }
+    return STASH_OK;
+}
+
+stash_status stash_item_clip(const stash_item *item, int64_t *start, int64_t *stop, stash_error *err)
+{
+    if (item->rank == 0 && (*start != 0 || *stop != STASH_END))
+        return stash_item_blame(item,
+                                stash_fail(err, STASH_OUT_OF_RANGE, "%s: a 0-d array has no rows to slice",
+                                           item->part->file->path),
+                                err);
+    stash_clip_slice(start, stop, item->rows);
+    return STASH_OK;
+}
+
+stash_status stash_call_read(const stash_call *c, int64_t start, int64_t stop, stash_array *out,
+                             stash_error *err)
+{
+    const stash_item *item = c->items;
+    STASH_TRY(stash_item_clip(item, &start, &stop, err));
+    uint64_t shape[STASH_MAX_RANK];
+    memcpy(shape, item->shape, (size_t)item->rank * sizeof *shape);
+    shape[0] = (uint64_t)(stop - start);
+    stash_result result;
+    STASH_TRY(stash_item_blame(
+        item, stash_result_begin(&result, &c->request, item->type, item->rank, shape, err), err));
+    return stash_result_end(
+        &result, stash_read_rows(&c->request, item, (uint64_t)start, shape[0], &result, err), out);
+}
+
+stash_status stash_store_read(const stash_store *store, int64_t position, int64_t start, int64_t stop,
+                              const stash_read_options *options, stash_array *result, stash_error *err)
+{
+    stash_array_clear(result, options);
+    stash_call c;
+    stash_status status = stash_call_begin(&c, store, &position, 1, options, err);
+    return stash_call_end(&c, status == STASH_OK ? stash_call_read(&c, start, stop, result, err) : status);
+}

@@ -1,0 +1,20 @@
+/* A Table: one array from each of a catalog's files, end to end. */
+#ifndef STASH_ENGINE_TABLE_H
+#define STASH_ENGINE_TABLE_H
+
+#include "engine/locate.h"
+
+struct stash_table {
+    stash_catalog *catalog;
+    stash_arena arena;
+    stash_array layout;
+    const stash_type *type;
+    bool normalizes;
+    size_t file_count;
+    /* Only the shards that have rows: */
+    stash_item *shards;
+    size_t shard_count;
+    uint64_t *starts; /* each one's first row, and then the total */
+};
+
+#endif

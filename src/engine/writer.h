@@ -1,0 +1,39 @@
+/* A Writer. Everything goes to a staged file, which a commit publishes. To add to a target, whether
+ * by appending or after a commit, its content is first copied into a new staged file. */
+#ifndef STASH_ENGINE_WRITER_H
+#define STASH_ENGINE_WRITER_H
+
+#include "engine/encoder.h"
+#include "engine/part.h"
+
+struct stash_writer {
+    stash_arena arena;
+    const char *path;
+    stash_io io;
+    const stash_format *format;
+    stash_codec codec;
+    stash_run run;
+    uint64_t fork_generation;
+    bool has_failed;
+    bool may_replace; /* the target, at the next commit */
+    bool adds;        /* to what the target holds */
+    stash_keys keys;
+
+    stash_part *old;     /* the target being added to */
+    stash_output output; /* its state is NULL until something is written after a commit */
+
+    /* The item being written: */
+    bool is_streaming;
+    stash_item_frame item;
+    stash_arena item_arena;
+    uint64_t item_start;
+    stash_encoder encoder;
+};
+
+stash_status stash_writer_check_usable(const stash_writer *writer, stash_error *err);
+/* Makes `output` ready for an item. */
+stash_status stash_writer_prepare(stash_writer *writer, stash_error *err);
+/* Ends the writer if `status` may have left its file in an unknown state. Passes it on. */
+stash_status stash_writer_settle(stash_writer *writer, stash_status status);
+
+#endif

@@ -1,0 +1,219 @@
+/* Writing items, whole or as streams of rows. */
+#include "engine/writer.h"
+
+#include "base/limits.h"
+#include "codecs/descr.h"
+#include "kernels/kernels.h"
+
+#include <stdio.h>
+
+enum { CAST_BLOCK = 4096 };
+
+static stash_status type_of(stash_writer *writer, const stash_array *array, stash_arena *arena,
+                            const stash_type **type, stash_error *err)
+{
+    *type = stash_type_of(array->dtype);
+    if (array->type_name)
+        STASH_TRY(stash_type_from_name(array->type_name, arena, type, err));
+    if (!*type || (*type)->swap_width || array->rank < 0)
+        return stash_fail(err, STASH_INVALID,
+                          "%s: an array needs a rank and a type in the machine's byte order", writer->path);
+    return stash_check_limit(STASH_LIMIT_RANK, (uint64_t)array->rank, writer->path, err);
+}
+
+static stash_status size_of(const stash_writer *writer, const stash_array *array,
+                            const stash_type *type, uint64_t *bytes, stash_error *err)
+{
+    if (!stash_shape_bytes(array->shape, array->rank, type->size, bytes) || (*bytes > 0 && !array->data))
+        return stash_fail(err, STASH_INVALID, "%s: an array of shape %s is too large, or has no data",
+                          writer->path, stash_show_shape(array->shape, array->rank).text);
+    return STASH_OK;
+}
+
+static stash_status name_item(stash_writer *writer, const char *key, size_t key_size, stash_error *err)
+{
+    char number[24];
+    if (!key) {
+        size_t position = writer->format->writer->has_keys ? writer->output.count : writer->keys.count;
+        key_size = (size_t)snprintf(number, sizeof number, "%zu", position);
+        key = number;
+    }
+    STASH_TRY(stash_check_limit(STASH_LIMIT_KEY, key_size, writer->path, err));
+    writer->item.key = (stash_text){stash_arena_copy(&writer->item_arena, key, key_size), key_size};
+    if (!writer->item.key.data)
+        return stash_fail_memory(err);
+    if (stash_writer_contains(writer, key, key_size))
+        return stash_fail(err, STASH_INVALID, "%s: it already has the key \"%.*s\"", writer->path,
+                          STASH_SHOW(writer->item.key));
+    return STASH_OK;
+}
+
+/* For a stream, `array` is one row, and the item starts with none. */
+static stash_status begin_item(stash_writer *writer, const char *key, size_t key_size,
+                               const stash_array *array, bool is_stream, stash_error *err)
+{
+    stash_item_frame *item = &writer->item;
+    stash_arena_free(&writer->item_arena);
+    *item = (stash_item_frame){.rank = array->rank + is_stream, .codec = writer->codec};
+    STASH_TRY(type_of(writer, array, &writer->item_arena, &item->type, err));
+    STASH_TRY(stash_check_limit(STASH_LIMIT_RANK, (uint64_t)item->rank, writer->path, err));
+    memcpy(item->shape + is_stream, array->shape, (size_t)array->rank * sizeof *array->shape);
+    STASH_TRY(stash_writer_prepare(writer, err));
+    STASH_TRY(name_item(writer, key, key_size, err));
+    writer->item_start = writer->output.sink.size;
+    STASH_TRY(writer->format->writer->begin(&writer->output, item, err));
+    writer->is_streaming = true;
+    return STASH_OK;
+}
+
+static stash_status end_item(stash_writer *writer, stash_error *err)
+{
+    size_t position;
+    bool is_new;
+    STASH_TRY(stash_encode_end(&writer->encoder, err));
+    STASH_TRY(writer->format->writer->end(&writer->output, &writer->item, err));
+    STASH_TRY(stash_keys_add(&writer->keys, writer->item.key, &position, &is_new, err));
+    writer->output.count++;
+    writer->is_streaming = false;
+    return STASH_OK;
+}
+
+void stash_writer_stream_cancel(stash_writer *writer)
+{
+    if (!writer || !writer->is_streaming)
+        return;
+    writer->is_streaming = false;
+    writer->encoder.waiting.size = 0;
+    stash_sink_rewind(&writer->output.sink, writer->item_start);
+}
+
+/* After a failure part of the way through an item. */
+static stash_status drop_item(stash_writer *writer, stash_status status)
+{
+    if (status != STASH_OK)
+        stash_writer_stream_cancel(writer);
+    return stash_writer_settle(writer, status);
+}
+
+static stash_status check_state(const stash_writer *writer, bool needs_stream, stash_error *err)
+{
+    STASH_TRY(stash_writer_check_usable(writer, err));
+    if (writer->is_streaming == needs_stream)
+        return STASH_OK;
+    return stash_fail(err, STASH_INVALID, "%s: %s", writer->path,
+                      needs_stream ? "no stream is open" : "a stream is still open");
+}
+
+static stash_status put(stash_writer *writer, const char *key, size_t key_size,
+                        const stash_array *array, stash_error *err)
+{
+    uint64_t bytes;
+    STASH_TRY(begin_item(writer, key, key_size, array, false, err));
+    STASH_TRY(size_of(writer, array, writer->item.type, &bytes, err));
+    STASH_TRY(stash_encode(&writer->encoder, array->data, bytes, err));
+    return end_item(writer, err);
+}
+
+stash_status stash_writer_put(stash_writer *writer, const char *key, size_t key_size,
+                              const stash_array *array, stash_error *err)
+{
+    STASH_TRY(check_state(writer, false, err));
+    return drop_item(writer, put(writer, key, key_size, array, err));
+}
+
+stash_status stash_writer_stream_begin(stash_writer *writer, const char *key, size_t key_size,
+                                       const stash_array *row, stash_error *err)
+{
+    STASH_TRY(check_state(writer, false, err));
+    return drop_item(writer, begin_item(writer, key, key_size, row, true, err));
+}
+
+stash_status stash_writer_stream_end(stash_writer *writer, stash_error *err)
+{
+    STASH_TRY(check_state(writer, true, err));
+    return drop_item(writer, end_item(writer, err));
+}
+
+static int kind_of(stash_dtype dtype)
+{
+    return stash_is_complex(dtype) ? 3 : stash_is_float(dtype) ? 2 : stash_is_integer(dtype);
+}
+
+/* Wrapping changes a value by far more than float64 rounds it. */
+static bool integers_fit(const uint8_t *in, const stash_type *from, stash_dtype to, size_t count)
+{
+    const stash_kernels *kernels = stash_kernels_get();
+    uint64_t cast[CAST_BLOCK / 8];
+    double before[STASH_COUNT_OF(cast)];
+    double after[STASH_COUNT_OF(cast)];
+    for (size_t done = 0; done < count; done += STASH_COUNT_OF(cast)) {
+        size_t block = stash_min(STASH_COUNT_OF(cast), count - done);
+        stash_cast_with(kernels, before, STASH_FLOAT64, in + done * from->size, from->dtype, block);
+        stash_cast_with(kernels, cast, to, in + done * from->size, from->dtype, block);
+        stash_cast_with(kernels, after, STASH_FLOAT64, cast, to, block);
+        for (size_t i = 0; i < block; i++)
+            if (before[i] != after[i])
+                return false;
+    }
+    return true;
+}
+
+static stash_status check_block(const stash_writer *writer, const stash_array *block,
+                                const stash_type *from, uint64_t *bytes, stash_error *err)
+{
+    const stash_item_frame *item = &writer->item;
+    const stash_type *to = item->type;
+    bool casts = stash_is_numeric(from->dtype) && stash_is_numeric(to->dtype) &&
+                 kind_of(from->dtype) <= kind_of(to->dtype);
+    if (block->rank == 0 || !(casts || stash_type_same(from, to)) ||
+        !stash_shape_equal(block->shape + 1, block->rank - 1, item->shape + 1, item->rank - 1))
+        return stash_fail(err, STASH_INVALID,
+                          "%s: a block of %s and shape %s is not %s rows of shape %s", writer->path,
+                          from->name, stash_show_shape(block->shape, block->rank).text, to->name,
+                          stash_show_shape(item->shape + 1, item->rank - 1).text);
+    STASH_TRY(size_of(writer, block, from, bytes, err));
+    if (from->dtype != to->dtype && stash_is_integer(to->dtype) &&
+        !integers_fit(block->data, from, to->dtype, *bytes / from->size))
+        return stash_fail(err, STASH_INVALID, "%s: a block of %s holds a value that %s cannot",
+                          writer->path, from->name, to->name);
+    return STASH_OK;
+}
+
+static stash_status encode_block(stash_writer *writer, const uint8_t *data, uint64_t bytes,
+                                 const stash_type *from, stash_error *err)
+{
+    const stash_type *to = writer->item.type;
+    if (from->dtype == to->dtype)
+        return stash_encode(&writer->encoder, data, bytes, err);
+    uint8_t cast[CAST_BLOCK * 16];
+    size_t count = bytes / from->size;
+    for (size_t done = 0; done < count; done += CAST_BLOCK) {
+        size_t block = stash_min(CAST_BLOCK, count - done);
+        stash_cast_with(stash_kernels_get(), cast, to->dtype, data + done * from->size, from->dtype,
+                        block);
+        STASH_TRY(stash_encode(&writer->encoder, cast, block * to->size, err));
+        STASH_TRY(stash_run_poll(&writer->run, done, count, err));
+    }
+    return STASH_OK;
+}
+
+static stash_status append(stash_writer *writer, const stash_array *block, stash_arena *arena,
+                           stash_error *err)
+{
+    const stash_type *from;
+    uint64_t bytes;
+    STASH_TRY(type_of(writer, block, arena, &from, err));
+    STASH_TRY(check_block(writer, block, from, &bytes, err));
+    writer->item.shape[0] += block->shape[0];
+    return drop_item(writer, encode_block(writer, block->data, bytes, from, err));
+}
+
+stash_status stash_writer_stream_append(stash_writer *writer, const stash_array *block,
+                                        stash_error *err)
+{
+    STASH_TRY(check_state(writer, true, err));
+    stash_arena arena = {0};
+    stash_status status = append(writer, block, &arena, err);
+    stash_arena_free(&arena);
+    return status;
+}

@@ -1,0 +1,115 @@
+/* fbin, ibin, u8bin, i8bin and f16bin: two uint32, n and d, then n x d elements. DiskANN calls all
+ * of them ".bin", so there the caller gives the type. A ground-truth file has the same header, then
+ * n x d ids and n x d float32 distances. */
+#include "formats/format.h"
+
+enum { HEADER_SIZE = 8 };
+
+static const stash_type *element_type(const stash_format *format, const stash_probe *probe)
+{
+    const stash_dtype *dtype = format->variant;
+    return dtype ? stash_type_of(*dtype) : probe->hints->type;
+}
+
+/* Gives the size of the matrix, or UINT64_MAX. */
+static uint64_t read_header(const stash_probe *probe, const stash_type *type, uint64_t *shape)
+{
+    uint64_t size;
+    shape[0] = stash_load_le(probe->head, 4);
+    shape[1] = stash_load_le(probe->head + 4, 4);
+    return stash_shape_bytes(shape, 2, type->size, &size) ? size : UINT64_MAX;
+}
+
+static bool is_ground_truth(const stash_type *type, uint64_t matrix_size, uint64_t data_size)
+{
+    return stash_is_integer(type->dtype) && type->size == 4 && matrix_size > 0 &&
+           data_size % 2 == 0 && matrix_size == data_size / 2;
+}
+
+/* Tells DiskANN's files from headerless ones, which are as often called ".bin". */
+static int bin_bid(const stash_format *format, const stash_probe *probe)
+{
+    const stash_hints *hints = probe->hints;
+    if (!hints->type || probe->size < HEADER_SIZE || stash_format_of_path(probe->path) != format)
+        return 0;
+    uint64_t shape[2];
+    uint64_t size = read_header(probe, hints->type, shape);
+    uint64_t data_size = probe->size - HEADER_SIZE;
+    bool fits = size > 0 && (size == data_size || is_ground_truth(hints->type, size, data_size));
+    if (!hints->row_shape)
+        return fits ? STASH_BID_PLAUSIBLE : 0;
+    if (!stash_shape_equal(hints->row_shape, hints->row_rank, shape + 1, 1))
+        return 0;
+    /* Where it cannot be whole headerless rows, it is better reported as a damaged one of these. */
+    uint64_t row_size = stash_max(1, shape[1] * hints->type->size);
+    return fits || probe->size % row_size != 0 ? STASH_BID_PLAUSIBLE : 0;
+}
+
+static stash_status open_ground_truth(stash_part *part, const stash_type *type,
+                                      const uint64_t *shape, uint64_t size, stash_error *err)
+{
+    stash_stored *arrays = stash_arena_alloc(&part->arena, 2, sizeof *arrays);
+    if (!arrays)
+        return stash_fail_memory(err);
+    part->state = arrays;
+    part->table_items = 1;
+    STASH_TRY(stash_part_add_key(part, stash_text_of("ids"), err));
+    STASH_TRY(stash_part_add_key(part, stash_text_of("distances"), err));
+    STASH_TRY(stash_stored_plain(&arrays[0], &part->arena, part->file, HEADER_SIZE, size, type, 2,
+                                 shape, err));
+    return stash_stored_plain(&arrays[1], &part->arena, part->file, HEADER_SIZE + size, size,
+                              stash_type_of(STASH_FLOAT32), 2, shape, err);
+}
+
+static stash_status bin_open(stash_part *part, const stash_probe *probe, stash_error *err)
+{
+    const stash_type *type = element_type(part->format, probe);
+    if (!type)
+        return stash_fail(err, STASH_UNSUPPORTED,
+                          "%s: a .bin file does not say what it holds; give raw_dtype (and row_shape "
+                          "if it has no header), or a format such as fbin or u8bin",
+                          probe->path);
+    if (probe->size < HEADER_SIZE)
+        return stash_fail(err, STASH_CORRUPT, "%s: cut short: %" PRIu64 " bytes are too few for %s",
+                          probe->path, probe->size, part->format->name);
+    uint64_t shape[2];
+    uint64_t size = read_header(probe, type, shape);
+    uint64_t data_size = probe->size - HEADER_SIZE;
+    if (is_ground_truth(type, size, data_size))
+        return open_ground_truth(part, type, shape, size, err);
+    if (size != data_size)
+        return stash_fail(err, STASH_CORRUPT,
+                          "%s: %s: its header promises %" PRIu64 " x %" PRIu64 " of %s, but %" PRIu64
+                          " bytes follow it",
+                          probe->path, size > data_size ? "cut short" : "trailing bytes", shape[0],
+                          shape[1], type->name, data_size);
+    part->count = 1;
+    return stash_stored_plain(&part->single, &part->arena, part->file, HEADER_SIZE, size, type, 2,
+                              shape, err);
+}
+
+static stash_status bin_locate(const stash_part *part, stash_locator *locator, stash_error *err)
+{
+    locator->found = part->state ? ((const stash_stored *)part->state)[locator->index] : part->single;
+    return STASH_OK;
+}
+
+#define TYPED_BIN(kind, dtype)                                                                     \
+    const stash_format stash_format_##kind = {.name = #kind,                                       \
+                                              .suffixes = {"." #kind},                             \
+                                              .variant = &(const stash_dtype){dtype},              \
+                                              .open = bin_open,                                    \
+                                              .locate = bin_locate}
+
+TYPED_BIN(fbin, STASH_FLOAT32);
+TYPED_BIN(ibin, STASH_INT32);
+TYPED_BIN(u8bin, STASH_UINT8);
+TYPED_BIN(i8bin, STASH_INT8);
+TYPED_BIN(f16bin, STASH_FLOAT16);
+
+const stash_format stash_format_bin = {.name = "bin",
+                                       .suffixes = {".bin"},
+                                       .only_by_name = true,
+                                       .bid = bin_bid,
+                                       .open = bin_open,
+                                       .locate = bin_locate};

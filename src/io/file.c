@@ -1,0 +1,411 @@
+#include "io/file.h"
+
+#include "base/text.h"
+#include "base/thread.h"
+#include "io/system.h"
+
+enum { MOST_OPEN = 1024, MOST_MAPPED = 8192, RANGES_AT_ONCE = 256, FILES_AT_ONCE = 64 };
+
+static stash_file *oldest_idle;
+static stash_file *newest_idle;
+static size_t open_count;
+static atomic_size_t open_cap;
+static atomic_size_t mapped_count;
+static _Atomic uint64_t last_stamp;
+
+static void remove_idle(stash_file *file)
+{
+    *(file->older ? &file->older->newer : &oldest_idle) = file->newer;
+    *(file->newer ? &file->newer->older : &newest_idle) = file->older;
+    file->older = file->newer = NULL;
+}
+
+/* Closes idle files, oldest first, until at most `keep` are open. */
+static void close_idle(size_t keep)
+{
+    for (;;) {
+        stash_lock(STASH_LOCK_FILES);
+        stash_file *file = open_count > keep ? oldest_idle : NULL;
+        if (!file) {
+            stash_unlock(STASH_LOCK_FILES);
+            return;
+        }
+        stash_io io = file->io;
+        stash_handle handle = file->handle;
+        remove_idle(file);
+        file->is_open = false;
+        open_count--;
+        stash_unlock(STASH_LOCK_FILES);
+        io.backend->close(io.context, handle);
+    }
+}
+
+static stash_status open_handle(stash_file *file, stash_handle *handle, stash_file_info *info,
+                                stash_error *err)
+{
+    /* Most of the process's descriptors are left to the rest of the program. */
+    size_t cap = stash_max(2, stash_min(stash_descriptor_limit() / 4, MOST_OPEN));
+    atomic_store(&open_cap, cap);
+    close_idle(cap - 1);
+    int failure = file->io.backend->open(file->io.context, file->path, handle, info);
+    if (failure == EMFILE || failure == ENFILE) {
+        close_idle(0);
+        failure = file->io.backend->open(file->io.context, file->path, handle, info);
+    }
+    return failure == 0 ? STASH_OK : stash_fail_os(err, failure, file->path, "open");
+}
+
+static bool pin_if_open(stash_file *file, stash_handle *handle)
+{
+    stash_lock(STASH_LOCK_FILES);
+    bool is_open = file->is_open;
+    if (is_open && file->pins++ == 0)
+        remove_idle(file);
+    *handle = file->handle;
+    stash_unlock(STASH_LOCK_FILES);
+    return is_open;
+}
+
+/* Makes `handle` the file's and pins it, unless another thread was quicker. */
+static void pin_new(stash_file *file, stash_handle *handle)
+{
+    stash_handle ours = *handle;
+    stash_lock(STASH_LOCK_FILES);
+    bool was_open = file->is_open;
+    if (!was_open) {
+        file->handle = ours;
+        file->is_open = true;
+        open_count++;
+    }
+    if (file->pins++ == 0 && was_open)
+        remove_idle(file);
+    *handle = file->handle;
+    stash_unlock(STASH_LOCK_FILES);
+    if (was_open)
+        file->io.backend->close(file->io.context, ours);
+}
+
+static void unpin(stash_file *file)
+{
+    stash_lock(STASH_LOCK_FILES);
+    if (--file->pins == 0) {
+        file->older = newest_idle;
+        *(newest_idle ? &newest_idle->newer : &oldest_idle) = file;
+        newest_idle = file;
+    }
+    stash_unlock(STASH_LOCK_FILES);
+}
+
+/* Takes a range that the backend has tried once through to its end. */
+static stash_status finish_range(const stash_file *file, stash_range range, stash_error *err)
+{
+    while (range.result > 0 && (size_t)range.result < range.size) {
+        range.offset += (uint64_t)range.result;
+        range.size -= (size_t)range.result;
+        range.out = (uint8_t *)range.out + range.result;
+        file->io.backend->read_many(file->io.context, &range, 1);
+    }
+    if (range.result < 0)
+        return stash_fail_os(err, (int)-range.result, file->path, "read");
+    if ((size_t)range.result != range.size)
+        return stash_fail(err, STASH_CORRUPT,
+                          "%s: the file is cut short: %zu bytes are missing at byte %" PRIu64,
+                          file->path, range.size, range.offset);
+    return STASH_OK;
+}
+
+static stash_status read_with(const stash_file *file, stash_handle handle, uint64_t offset,
+                              size_t size, void *out, stash_error *err)
+{
+    stash_range range = {.file = handle, .offset = offset, .size = size, .out = out};
+    if (size > 0)
+        file->io.backend->read_many(file->io.context, &range, 1);
+    return finish_range(file, range, err);
+}
+
+static stash_status take_fingerprint(const stash_file *file, stash_handle handle, uint8_t *head,
+                                     uint64_t *fingerprint, stash_error *err)
+{
+    uint8_t tail[STASH_HEAD_SIZE];
+    size_t head_size = stash_min(file->size, STASH_HEAD_SIZE);
+    size_t tail_size = stash_min(file->size - head_size, sizeof tail);
+    STASH_TRY(read_with(file, handle, 0, head_size, head, err));
+    STASH_TRY(read_with(file, handle, file->size - tail_size, tail_size, tail, err));
+    *fingerprint = stash_hash(head, head_size) + 3 * stash_hash(tail, tail_size);
+    return STASH_OK;
+}
+
+static bool is_unchanged(const stash_file *file, const stash_file_info *now)
+{
+    return now->identity == file->identity && now->size >= file->size &&
+           now->version == atomic_load(&file->version);
+}
+
+static stash_status compare(stash_file *file, stash_handle handle, const stash_file_info *now,
+                            stash_error *err)
+{
+    if (is_unchanged(file, now))
+        return STASH_OK;
+    if (now->identity != file->identity)
+        return stash_fail(err, STASH_CORRUPT,
+                          "%s: the file was replaced after it was opened; refresh or open it again",
+                          file->path);
+    if (now->size < file->size)
+        return stash_fail(err, STASH_CORRUPT,
+                          "%s: the file was cut from %" PRIu64 " to %" PRIu64
+                          " bytes after it was opened",
+                          file->path, file->size, now->size);
+    uint8_t head[STASH_HEAD_SIZE];
+    uint64_t fingerprint;
+    STASH_TRY(take_fingerprint(file, handle, head, &fingerprint, err));
+    if (fingerprint != file->fingerprint)
+        return stash_fail(err, STASH_CORRUPT,
+                          "%s: the file was rewritten after it was opened; refresh or open it again",
+                          file->path);
+    atomic_store(&file->stamp, atomic_fetch_add(&last_stamp, 1) + 1);
+    atomic_store(&file->version, now->version);
+    return STASH_OK;
+}
+
+static stash_status pin(stash_file *file, stash_handle *handle, stash_error *err)
+{
+    if (pin_if_open(file, handle))
+        return STASH_OK;
+    stash_file_info now;
+    STASH_TRY(open_handle(file, handle, &now, err));
+    stash_status status = compare(file, *handle, &now, err);
+    if (status == STASH_OK)
+        pin_new(file, handle);
+    else
+        file->io.backend->close(file->io.context, *handle);
+    return status;
+}
+
+stash_status stash_file_open(stash_file **file, stash_io io, const char *path, bool may_map,
+                             uint8_t *head, stash_error *err)
+{
+    *file = NULL;
+    size_t path_size = strlen(path) + 1;
+    stash_file *made = stash_alloc_zeroed(1, sizeof *made + path_size);
+    if (!made)
+        return stash_fail_memory(err);
+    made->io = io;
+    memcpy(made->path, path, path_size);
+    stash_handle handle;
+    stash_file_info info;
+    stash_status status = open_handle(made, &handle, &info, err);
+    if (status == STASH_OK) {
+        made->size = info.size;
+        made->identity = info.identity;
+        made->version = info.version;
+        made->stamp = made->serial = atomic_fetch_add(&last_stamp, 1) + 1;
+        made->mappable = may_map && io.backend->map && info.size > 0;
+        pin_new(made, &handle);
+        status = take_fingerprint(made, handle, head, &made->fingerprint, err);
+        unpin(made);
+    }
+    if (status == STASH_OK)
+        *file = made;
+    else
+        stash_file_close(made);
+    return status;
+}
+
+void stash_file_close(stash_file *file)
+{
+    if (!file)
+        return;
+    stash_lock(STASH_LOCK_FILES);
+    bool was_open = file->is_open;
+    /* Pins are left only in a child that was forked while another thread was reading. */
+    if (was_open && file->pins == 0)
+        remove_idle(file);
+    open_count -= was_open;
+    stash_unlock(STASH_LOCK_FILES);
+    if (was_open)
+        file->io.backend->close(file->io.context, file->handle);
+    for (size_t i = 0; i < STASH_COUNT_OF(file->mappings); i++)
+        stash_mapping_release(atomic_load(&file->mappings[i]));
+    stash_free(file);
+}
+
+stash_status stash_file_check(stash_file *file, stash_error *err)
+{
+    const stash_backend *backend = file->io.backend;
+    stash_file_info now = {.identity = file->identity};
+    stash_handle handle;
+    if (!pin_if_open(file, &handle)) {
+        /* A mapped file needs no descriptor, so leave the others in the cache. */
+        if (atomic_load(&file->mappings[STASH_ACCESS_RANDOM]) &&
+            backend->stat(file->io.context, file->path, &now) == 0 && is_unchanged(file, &now))
+            return STASH_OK;
+        STASH_TRY(pin(file, &handle, err));
+        unpin(file);
+        return STASH_OK;
+    }
+    int failure = backend->restat(file->io.context, handle, &now);
+    stash_status status = failure == 0 ? compare(file, handle, &now, err)
+                                       : stash_fail_os(err, failure, file->path, "check");
+    unpin(file);
+    return status;
+}
+
+stash_status stash_file_read(stash_file *file, uint64_t offset, size_t size, void *out,
+                             stash_error *err)
+{
+    stash_handle handle;
+    STASH_TRY(pin(file, &handle, err));
+    stash_status status = read_with(file, handle, offset, size, out, err);
+    unpin(file);
+    return status;
+}
+
+/* Reads from the start of `reads` as many as one backend call may take, and gives their number; or,
+ * after a failure, the number before the one that failed. */
+static stash_status read_some(const stash_read *reads, size_t count, size_t *done, stash_error *err)
+{
+    stash_range ranges[RANGES_AT_ONCE];
+    stash_file *pinned[FILES_AT_ONCE];
+    size_t pinned_count = 0;
+    /* Several threads do this at once, under one cap. */
+    size_t most_pinned = stash_max(1, stash_min(atomic_load(&open_cap) / 8, FILES_AT_ONCE));
+    stash_io io = reads[0].file->io;
+    stash_handle handle = {0};
+    stash_status status = STASH_OK;
+    size_t taken = 0;
+    for (; taken < stash_min(count, RANGES_AT_ONCE); taken++) {
+        const stash_read *read = &reads[taken];
+        if (taken == 0 || read->file != reads[taken - 1].file) {
+            if (pinned_count == most_pinned || read->file->io.backend != io.backend ||
+                read->file->io.context != io.context)
+                break;
+            status = pin(read->file, &handle, err);
+            if (status != STASH_OK)
+                break;
+            pinned[pinned_count++] = read->file;
+        }
+        ranges[taken] = (stash_range){handle, read->offset, read->size, read->out, 0};
+    }
+    *done = taken;
+    if (status == STASH_OK)
+        io.backend->read_many(io.context, ranges, taken);
+    for (size_t i = 0; status == STASH_OK && i < taken; i++) {
+        status = finish_range(reads[i].file, ranges[i], err);
+        if (status != STASH_OK)
+            *done = i;
+    }
+    while (pinned_count > 0)
+        unpin(pinned[--pinned_count]);
+    return status;
+}
+
+stash_status stash_file_read_many(const stash_read *reads, size_t count, size_t *failed,
+                                  stash_error *err)
+{
+    for (size_t at = 0, done; at < count; at += done) {
+        stash_status status = read_some(reads + at, count - at, &done, err);
+        if (status != STASH_OK) {
+            if (failed)
+                *failed = at + done;
+            return status;
+        }
+    }
+    return STASH_OK;
+}
+
+stash_status stash_file_load(stash_file *file, uint64_t offset, uint64_t size, stash_buffer *into,
+                             stash_error *err)
+{
+    if (!stash_fits(offset, size, file->size))
+        return stash_fail(err, STASH_CORRUPT,
+                          "%s: the file is cut short: it has %" PRIu64 " bytes, but %" PRIu64
+                          " are needed at byte %" PRIu64,
+                          file->path, file->size, size, offset);
+    if (!stash_buffer_reserve(into, size + 1))
+        return stash_fail_memory(err);
+    into->size = size;
+    into->data[size] = 0;
+    return stash_file_read(file, offset, size, into->data, err);
+}
+
+static stash_mapping *make_mapping(stash_file *file, stash_access access)
+{
+    stash_handle handle;
+    stash_mapping *mapping = stash_alloc(1, sizeof *mapping);
+    if (!mapping || pin(file, &handle, NULL) != STASH_OK) {
+        stash_free(mapping);
+        return NULL;
+    }
+    const uint8_t *data = file->io.backend->map(file->io.context, handle, file->size, access);
+    unpin(file);
+    if (!data) {
+        atomic_store(&file->mappable, false);
+        stash_free(mapping);
+        return NULL;
+    }
+    *mapping = (stash_mapping){.data = data, .size = file->size, .io = file->io, .users = 1};
+    atomic_fetch_add(&mapped_count, 1);
+    return mapping;
+}
+
+stash_mapping *stash_file_map(stash_file *file, stash_access access)
+{
+    stash_mapping *mapping = atomic_load(&file->mappings[access]);
+    /* At the cap, later files are read instead: taking turns at being mapped would cost more. */
+    if (mapping || !atomic_load(&file->mappable) || atomic_load(&mapped_count) >= MOST_MAPPED)
+        return mapping;
+    stash_mapping *made = make_mapping(file, access);
+    if (!made || atomic_compare_exchange_strong(&file->mappings[access], &mapping, made))
+        return made;
+    stash_mapping_release(made);
+    return mapping;
+}
+
+void stash_mapping_retain(stash_mapping *mapping)
+{
+    atomic_fetch_add(&mapping->users, 1);
+}
+
+void stash_mapping_release(stash_mapping *mapping)
+{
+    if (!mapping || atomic_fetch_sub(&mapping->users, 1) > 1)
+        return;
+    if (mapping->io.backend->unmap)
+        mapping->io.backend->unmap(mapping->io.context, mapping->data, mapping->size);
+    atomic_fetch_sub(&mapped_count, 1);
+    stash_free(mapping);
+}
+
+bool stash_file_is_cached(stash_file *file, uint64_t offset)
+{
+    stash_handle handle;
+    if (!file->io.backend->is_cached)
+        return true;
+    if (pin(file, &handle, NULL) != STASH_OK)
+        return false;
+    const stash_mapping *mapping = atomic_load(&file->mappings[STASH_ACCESS_RANDOM]);
+    bool cached = file->io.backend->is_cached(file->io.context, handle, offset,
+                                              mapping ? mapping->data + offset : NULL);
+    unpin(file);
+    return cached;
+}
+
+void stash_read_ahead_from(stash_read_ahead *ahead, stash_file *file, uint64_t position)
+{
+    uint64_t end = position + stash_min(ahead->window, file->size - position);
+    if (ahead->file_serial != file->serial || ahead->asked_until < position ||
+        ahead->asked_until > end) {
+        ahead->file_serial = file->serial;
+        ahead->asked_until = position;
+    }
+    uint64_t start = ahead->asked_until;
+    /* Asking only once half the window is used up keeps small steps free of system calls. */
+    if (!file->io.backend->prefetch || start == end || start - position > ahead->window / 2)
+        return;
+    ahead->asked_until = end;
+    stash_handle handle;
+    if (stash_file_is_cached(file, end - 1) || pin(file, &handle, NULL) != STASH_OK)
+        return;
+    file->io.backend->prefetch(file->io.context, handle, start, end - start);
+    unpin(file);
+}

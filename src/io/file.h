@@ -1,0 +1,82 @@
+/* A file being read. Its backend handle comes and goes under a process-wide cap; each time it comes
+ * back, the file is checked to be the one first opened. Any thread may use it. */
+#ifndef STASH_IO_FILE_H
+#define STASH_IO_FILE_H
+
+#include "base/memory.h"
+#include "io/backend.h"
+
+#include <stdatomic.h>
+
+#define STASH_HEAD_SIZE 4096
+
+/* It outlives its file for as long as a view holds it. */
+typedef struct stash_mapping {
+    const uint8_t *data;
+    uint64_t size;
+    stash_io io;
+    atomic_size_t users;
+} stash_mapping;
+
+typedef struct stash_file {
+    stash_io io;
+    uint64_t size; /* when opened; later growth is not seen */
+    uint64_t identity;
+    uint64_t fingerprint; /* of its first and last bytes */
+    _Atomic uint64_t version;
+    /* Unique in the process, and new after each write to the file: what was learnt about the
+     * content, such as a checksum that held, is good for one stamp. */
+    _Atomic uint64_t stamp;
+    uint64_t serial;
+    atomic_bool mappable;
+    _Atomic(stash_mapping *) mappings[2]; /* by stash_access */
+    /* Guarded by the lock: */
+    stash_handle handle;
+    bool is_open;
+    unsigned pins;
+    struct stash_file *older; /* among the open files that nobody has pinned */
+    struct stash_file *newer;
+    char path[];
+} stash_file;
+
+/* Fills `head` with the first STASH_HEAD_SIZE bytes, or as many as there are. */
+stash_status stash_file_open(stash_file **file, stash_io io, const char *path, bool may_map,
+                             uint8_t *head, stash_error *err);
+void stash_file_close(stash_file *file);
+
+/* Fails if the file has been cut, replaced or rewritten. Growing or being touched is no change. */
+stash_status stash_file_check(stash_file *file, stash_error *err);
+
+typedef struct stash_read {
+    stash_file *file;
+    uint64_t offset;
+    size_t size;
+    void *out;
+} stash_read;
+
+/* These read every byte asked for, or fail. `failed` may be NULL. */
+stash_status stash_file_read(stash_file *file, uint64_t offset, size_t size, void *out,
+                             stash_error *err);
+stash_status stash_file_read_many(const stash_read *reads, size_t count, size_t *failed,
+                                  stash_error *err);
+/* Into an empty buffer, with a NUL after it; checked against the file's size before allocating. */
+stash_status stash_file_load(stash_file *file, uint64_t offset, uint64_t size, stash_buffer *into,
+                             stash_error *err);
+
+/* Borrowed from the file; NULL where it may not or cannot be mapped. Check the file first. */
+stash_mapping *stash_file_map(stash_file *file, stash_access access);
+void stash_mapping_retain(stash_mapping *mapping);
+void stash_mapping_release(stash_mapping *mapping);
+
+bool stash_file_is_cached(stash_file *file, uint64_t offset);
+
+/* Keeps a window of bytes on their way into the system's cache, ahead of a scan. */
+typedef struct stash_read_ahead {
+    uint64_t window;
+    uint64_t file_serial;
+    uint64_t asked_until;
+} stash_read_ahead;
+
+void stash_read_ahead_from(stash_read_ahead *ahead, stash_file *file, uint64_t position);
+
+#endif

@@ -1,0 +1,19 @@
+/* The parts of the local backend that live in files of their own. */
+#ifndef STASH_IO_LOCAL_H
+#define STASH_IO_LOCAL_H
+
+#include "arraystash_plugin.h"
+
+/* Submits the ranges together through io_uring. False if no ring can be had; the results are then
+ * unset. ARRAYSTASH_IO_URING=0 turns rings off. */
+bool stash_ring_read(stash_range *ranges, size_t count);
+
+int stash_local_stage(void *context, const char *path, stash_handle *staged);
+int64_t stash_local_write(void *context, stash_handle staged, uint64_t offset, const void *data,
+                          size_t size);
+int stash_local_truncate(void *context, stash_handle staged, uint64_t size);
+int stash_local_sync(void *context, stash_handle staged);
+int stash_local_publish(void *context, stash_handle staged, bool replace);
+void stash_local_discard(void *context, stash_handle staged);
+
+#endif

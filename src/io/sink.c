@@ -1,0 +1,109 @@
+#include "io/sink.h"
+
+#include "base/checked.h"
+
+#define BUFFER_SIZE STASH_MIB
+
+stash_status stash_sink_open(stash_sink *sink, stash_io io, const char *path, stash_error *err)
+{
+    *sink = (stash_sink){.io = io, .path = path};
+    if (!io.backend->stage)
+        return stash_fail(err, STASH_UNSUPPORTED, "%s: this backend cannot write", path);
+    int failure = io.backend->stage(io.context, path, &sink->handle);
+    if (failure != 0) {
+        stash_status status = stash_fail_os(err, failure, path, "write");
+        if (failure == EBUSY)
+            stash_error_append(err, " (another writer has it open)");
+        return status;
+    }
+    sink->is_open = true;
+    return STASH_OK;
+}
+
+static stash_status write_at(stash_sink *sink, uint64_t offset, const uint8_t *data, size_t size,
+                             stash_error *err)
+{
+    sink->high_water = stash_max(sink->high_water, offset + size);
+    for (size_t done = 0; done < size;) {
+        int64_t written = sink->io.backend->write(sink->io.context, sink->handle, offset + done,
+                                                  data + done, size - done);
+        if (written <= 0)
+            return stash_fail_os(err, written < 0 ? (int)-written : ENOSPC, sink->path, "write");
+        done += (size_t)written;
+    }
+    return STASH_OK;
+}
+
+static stash_status flush(stash_sink *sink, stash_error *err)
+{
+    size_t size = sink->pending.size;
+    sink->pending.size = 0;
+    return write_at(sink, sink->size - size, sink->pending.data, size, err);
+}
+
+stash_status stash_sink_write(stash_sink *sink, const void *data, size_t size, stash_error *err)
+{
+    if (sink->pending.size + size > BUFFER_SIZE)
+        STASH_TRY(flush(sink, err));
+    if (size >= BUFFER_SIZE)
+        STASH_TRY(write_at(sink, sink->size, data, size, err));
+    else if (!stash_buffer_append(&sink->pending, data, size))
+        return stash_fail_memory(err);
+    sink->size += size;
+    return STASH_OK;
+}
+
+stash_status stash_sink_copy(stash_sink *sink, stash_file *file, uint64_t offset, uint64_t size,
+                             stash_error *err)
+{
+    stash_buffer block = {0};
+    stash_status status = STASH_OK;
+    for (uint64_t done = 0; status == STASH_OK && done < size; done += BUFFER_SIZE) {
+        status =
+            stash_file_load(file, offset + done, stash_min(size - done, BUFFER_SIZE), &block, err);
+        if (status == STASH_OK)
+            status = stash_sink_write(sink, block.data, block.size, err);
+    }
+    stash_buffer_free(&block);
+    return status;
+}
+
+stash_status stash_sink_patch(stash_sink *sink, uint64_t offset, const void *data, size_t size,
+                              stash_error *err)
+{
+    uint64_t flushed = sink->size - sink->pending.size;
+    size_t on_disk = offset < flushed ? stash_min(size, flushed - offset) : 0;
+    if (on_disk < size)
+        memcpy(sink->pending.data + (offset + on_disk - flushed), (const uint8_t *)data + on_disk,
+               size - on_disk);
+    return write_at(sink, stash_min(offset, flushed), data, on_disk, err);
+}
+
+void stash_sink_rewind(stash_sink *sink, uint64_t size)
+{
+    sink->pending.size -= stash_min(sink->pending.size, sink->size - size);
+    sink->size = size;
+}
+
+stash_status stash_sink_publish(stash_sink *sink, bool replace, stash_error *err)
+{
+    const stash_backend *backend = sink->io.backend;
+    STASH_TRY(flush(sink, err));
+    int failure = 0;
+    if (sink->high_water > sink->size)
+        failure = backend->truncate(sink->io.context, sink->handle, sink->size);
+    /* The bytes must be durable before the name is, or a power cut could leave an empty file. */
+    if (failure == 0)
+        failure = backend->sync(sink->io.context, sink->handle);
+    if (failure == 0)
+        failure = backend->publish(sink->io.context, sink->handle, replace);
+    return failure == 0 ? STASH_OK : stash_fail_os(err, failure, sink->path, "commit");
+}
+
+void stash_sink_close(stash_sink *sink)
+{
+    if (sink->is_open)
+        sink->io.backend->discard(sink->io.context, sink->handle);
+    stash_buffer_free(&sink->pending);
+    *sink = (stash_sink){0};
+}

@@ -1,0 +1,31 @@
+/* A file being written: staged out of sight, buffered, and published whole. */
+#ifndef STASH_IO_SINK_H
+#define STASH_IO_SINK_H
+
+#include "io/file.h"
+
+/* Zero is a closed sink. */
+typedef struct stash_sink {
+    stash_io io;
+    const char *path; /* borrowed */
+    stash_handle handle;
+    bool is_open;
+    uint64_t size;       /* of the content; its end is still in `pending` */
+    uint64_t high_water; /* of the staged file, which is longer after a rewind */
+    stash_buffer pending;
+} stash_sink;
+
+stash_status stash_sink_open(stash_sink *sink, stash_io io, const char *path, stash_error *err);
+stash_status stash_sink_write(stash_sink *sink, const void *data, size_t size, stash_error *err);
+stash_status stash_sink_copy(stash_sink *sink, stash_file *file, uint64_t offset, uint64_t size,
+                             stash_error *err);
+/* Overwrites bytes written before. */
+stash_status stash_sink_patch(stash_sink *sink, uint64_t offset, const void *data, size_t size,
+                              stash_error *err);
+/* Forgets everything from `size` on. */
+void stash_sink_rewind(stash_sink *sink, uint64_t size);
+stash_status stash_sink_publish(stash_sink *sink, bool replace, stash_error *err);
+/* Discards the file unless it was published. */
+void stash_sink_close(stash_sink *sink);
+
+#endif

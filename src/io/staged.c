@@ -1,0 +1,186 @@
+/* Writing the local disk. Bytes go to ".NAME.staged" beside the target, which is then renamed. That
+ * file is also the lock that keeps a second writer out; one left by a killed writer is reused. */
+#include "io/local.h"
+
+#include "base/memory.h"
+#include "base/thread.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct staged_file {
+    int fd; /* -1 in a forked child */
+    bool published;
+    struct staged_file *next;
+    char target[PATH_MAX];
+    char folder[PATH_MAX];
+    char temporary[PATH_MAX];
+} staged_file;
+
+static staged_file *all_staged;
+
+/* A child's copy of the descriptor would hold the lock for as long as it lives. */
+static void close_inherited(void)
+{
+    for (staged_file *file = all_staged; file; file = file->next) {
+        if (file->fd >= 0)
+            close(file->fd);
+        file->fd = -1;
+    }
+}
+
+static int choose_names(staged_file *file, const char *path)
+{
+    /* Writing to a link replaces what it points to. */
+    if (!realpath(path, file->target) && snprintf(file->target, PATH_MAX, "%s", path) >= PATH_MAX)
+        return ENAMETOOLONG;
+    const char *slash = strrchr(file->target, '/');
+    const char *name = slash ? slash + 1 : file->target;
+    int folder_size = (int)(name - file->target);
+    size_t room = NAME_MAX - strlen("..staged");
+    if (strlen(name) > room)
+        name += strlen(name) - room;
+    if (snprintf(file->folder, PATH_MAX, "%.*s.", folder_size, file->target) >= PATH_MAX ||
+        snprintf(file->temporary, PATH_MAX, "%.*s.%s.staged", folder_size, file->target, name) >=
+            PATH_MAX)
+        return ENAMETOOLONG;
+    return 0;
+}
+
+/* EAGAIN if the name must be opened again. */
+static int claim(const staged_file *file)
+{
+    struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    /* Some cluster filesystems are mounted without locks; there writing goes on unguarded. */
+    if (fcntl(file->fd, F_OFD_SETLK, &whole) != 0 && errno != ENOSYS && errno != ENOLCK)
+        return errno == EAGAIN || errno == EACCES ? EBUSY : errno;
+    struct stat ours;
+    struct stat named;
+    if (fstat(file->fd, &ours) != 0)
+        return errno;
+    /* The last holder may have published it between our open and our lock. */
+    if (lstat(file->temporary, &named) != 0 || named.st_ino != ours.st_ino)
+        return EAGAIN;
+    /* Or been killed while publishing by link, so that these are the target's bytes. */
+    if (ours.st_nlink > 1)
+        return unlink(file->temporary) == 0 ? EAGAIN : errno;
+    return ftruncate(file->fd, 0) == 0 ? 0 : errno;
+}
+
+static void set_descriptor(staged_file *file, int fd)
+{
+    stash_lock(STASH_LOCK_STAGED);
+    int old = file->fd;
+    file->fd = fd;
+    stash_unlock(STASH_LOCK_STAGED);
+    if (old >= 0)
+        close(old);
+}
+
+int stash_local_stage(void *context, const char *path, stash_handle *staged)
+{
+    staged_file *file = stash_alloc_zeroed(1, sizeof *file);
+    if (!file)
+        return ENOMEM;
+    file->fd = -1;
+    staged->pointer = file;
+    stash_lock(STASH_LOCK_STAGED);
+    stash_on_fork(STASH_LOCK_STAGED, close_inherited);
+    file->next = all_staged;
+    all_staged = file;
+    stash_unlock(STASH_LOCK_STAGED);
+
+    int failure = choose_names(file, path);
+    for (int tries = 0; tries == 0 ? failure == 0 : failure == EAGAIN && tries < 8; tries++) {
+        int fd = open(file->temporary, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+        failure = fd < 0 ? errno : 0;
+        set_descriptor(file, fd);
+        if (failure == 0)
+            failure = claim(file);
+    }
+    struct stat old;
+    if (failure == 0 && stat(file->target, &old) == 0)
+        (void)fchmod(file->fd, (old.st_mode & 0777) | S_IWUSR);
+    if (failure != 0) {
+        set_descriptor(file, -1);
+        stash_local_discard(context, *staged);
+    }
+    return failure;
+}
+
+int64_t stash_local_write(void *context, stash_handle staged, uint64_t offset, const void *data,
+                          size_t size)
+{
+    const staged_file *file = staged.pointer;
+    ssize_t written;
+    do
+        written = pwrite(file->fd, data, size, (off_t)offset);
+    while (written < 0 && errno == EINTR);
+    return written < 0 ? -errno : written;
+}
+
+int stash_local_truncate(void *context, stash_handle staged, uint64_t size)
+{
+    const staged_file *file = staged.pointer;
+    return ftruncate(file->fd, (off_t)size) == 0 ? 0 : errno;
+}
+
+int stash_local_sync(void *context, stash_handle staged)
+{
+    const staged_file *file = staged.pointer;
+    return fsync(file->fd) == 0 ? 0 : errno;
+}
+
+static int rename_unless_taken(const staged_file *file)
+{
+    if (renameat2(AT_FDCWD, file->temporary, AT_FDCWD, file->target, RENAME_NOREPLACE) == 0)
+        return 0;
+    if (errno != EINVAL && errno != ENOSYS)
+        return -1;
+    /* NFS and others lack that flag, but a link also refuses a taken name. */
+    if (link(file->temporary, file->target) == 0) {
+        (void)unlink(file->temporary);
+        return 0;
+    }
+    if (errno == EEXIST || access(file->target, F_OK) == 0) {
+        errno = EEXIST;
+        return -1;
+    }
+    return rename(file->temporary, file->target);
+}
+
+int stash_local_publish(void *context, stash_handle staged, bool replace)
+{
+    staged_file *file = staged.pointer;
+    if ((replace ? rename(file->temporary, file->target) : rename_unless_taken(file)) != 0)
+        return errno;
+    file->published = true;
+    /* Syncing the folder is what makes the new name survive a power cut. */
+    int folder = open(file->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return errno == EACCES ? 0 : errno;
+    int failure = fsync(folder) == 0 || errno == EINVAL ? 0 : errno;
+    close(folder);
+    return failure;
+}
+
+void stash_local_discard(void *context, stash_handle staged)
+{
+    staged_file *file = staged.pointer;
+    if (file->fd >= 0 && !file->published)
+        (void)unlink(file->temporary);
+    set_descriptor(file, -1);
+    stash_lock(STASH_LOCK_STAGED);
+    staged_file **link = &all_staged;
+    while (*link != file)
+        link = &(*link)->next;
+    *link = file->next;
+    stash_unlock(STASH_LOCK_STAGED);
+    stash_free(file);
+}

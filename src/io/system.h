@@ -1,0 +1,20 @@
+/* What the library asks of the operating system apart from files. */
+#ifndef STASH_IO_SYSTEM_H
+#define STASH_IO_SYSTEM_H
+
+#include "base/error.h"
+#include "base/memory.h"
+
+/* Memory for large results. The kernel must zero fresh pages, which costs more than filling them,
+ * so a few freed blocks are kept for reuse. `size` is raised to what was really given. */
+void *stash_pages_alloc(size_t *size);
+void stash_pages_free(void *pages, size_t size);
+
+/* How many files the process may have open. */
+uint64_t stash_descriptor_limit(void);
+/* NULL if it has been removed, or memory runs out. */
+const char *stash_working_folder(stash_arena *arena);
+/* Matches one name against a pattern with *, ? and [...]. Wildcards pass over hidden names. */
+bool stash_name_matches(const char *pattern, const char *name);
+
+#endif

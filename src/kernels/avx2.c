@@ -1,0 +1,232 @@
+/* The AVX2 and F16C kernels. Functions carry the target, so no file needs special flags. */
+#include "kernels/kernels.h"
+
+#if defined(__x86_64__)
+
+#include "kernels/minifloat.h"
+
+#include <immintrin.h>
+
+#define AVX2 __attribute__((target("avx2,f16c")))
+#define INLINE static inline __attribute__((always_inline)) AVX2
+
+/* For tails, and for the NaNs whose bits F16C would change. */
+static stash_kernels scalar;
+
+INLINE __m256 load_FLOAT32(const uint8_t *in)
+{
+    return _mm256_loadu_ps((const float *)in);
+}
+
+INLINE __m256 load_FLOAT64(const uint8_t *in)
+{
+    return _mm256_set_m128(_mm256_cvtpd_ps(_mm256_loadu_pd((const double *)(in + 32))),
+                           _mm256_cvtpd_ps(_mm256_loadu_pd((const double *)in)));
+}
+
+INLINE __m256 load_FLOAT16(const uint8_t *in)
+{
+    return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u *)in));
+}
+
+INLINE __m256 load_BFLOAT16(const uint8_t *in)
+{
+    __m256i wide = _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i_u *)in));
+    return _mm256_castsi256_ps(_mm256_slli_epi32(wide, 16));
+}
+
+INLINE __m256 load_UINT8(const uint8_t *in)
+{
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i_u *)in)));
+}
+
+INLINE __m256 load_INT8(const uint8_t *in)
+{
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i_u *)in)));
+}
+
+INLINE __m256 load_FLOAT8_E5M2(const uint8_t *in)
+{
+    __m128i codes = _mm_loadl_epi64((const __m128i_u *)in);
+    return _mm256_cvtph_ps(_mm_unpacklo_epi8(_mm_setzero_si128(), codes));
+}
+
+INLINE __m256 load_FLOAT8_E4M3FN(const uint8_t *in)
+{
+    /* Placed in a half's fields, a code reads as its value over 256. */
+    __m128i codes = _mm_cvtepi8_epi16(_mm_loadl_epi64((const __m128i_u *)in));
+    __m128i halves = _mm_andnot_si128(_mm_set1_epi16(0x4000), _mm_slli_epi16(codes, 7));
+    __m128i low = _mm_set1_epi16(0x7F);
+    __m128i is_nan = _mm_cmpeq_epi16(_mm_and_si128(codes, low), low);
+    return _mm256_mul_ps(_mm256_cvtph_ps(_mm_or_si128(halves, is_nan)), _mm256_set1_ps(256));
+}
+
+INLINE void store_float32(void *out, size_t index, __m256 values)
+{
+    _mm256_storeu_ps((float *)((uint8_t *)out + index * sizeof(float)), values);
+}
+
+INLINE bool any_nan(__m256 a, __m256 b)
+{
+    return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_UNORD_Q)) != 0;
+}
+
+typedef __m256 (*loader)(const uint8_t *in);
+
+INLINE void to_float32(void *out, const uint8_t *in, size_t count, stash_dtype from, size_t size,
+                       loader load, bool redo_nans)
+{
+    size_t i = 0;
+    for (; i + 16 <= count; i += 16) {
+        __m256 a = load(in + i * size);
+        __m256 b = load(in + (i + 8) * size);
+        store_float32(out, i, a);
+        store_float32(out, i + 8, b);
+        if (redo_nans && any_nan(a, b))
+            scalar.to_float32[from]((uint8_t *)out + i * 4, in + i * size, 16);
+    }
+    if (i < count)
+        scalar.to_float32[from]((uint8_t *)out + i * 4, in + i * size, count - i);
+}
+
+INLINE __m256 add_squares(__m256 sums, __m256 values)
+{
+    return _mm256_add_ps(sums, _mm256_mul_ps(values, values));
+}
+
+INLINE float sum_of_squares(const uint8_t *in, size_t count, size_t size, loader load)
+{
+    __m256 a = _mm256_setzero_ps();
+    __m256 b = a;
+    __m256 c = a;
+    __m256 d = a;
+    uint8_t last[STASH_NORM_LANES * sizeof(float)];
+    for (size_t i = 0; i < count; i += STASH_NORM_LANES) {
+        const uint8_t *at = in + i * size;
+        if (count - i < STASH_NORM_LANES) {
+            /* Zero bytes are zeros in every type here, and adding them changes no sum. */
+            memset(last, 0, STASH_NORM_LANES * size);
+            at = memcpy(last, at, (count - i) * size);
+        }
+        a = add_squares(a, load(at));
+        b = add_squares(b, load(at + 8 * size));
+        c = add_squares(c, load(at + 16 * size));
+        d = add_squares(d, load(at + 24 * size));
+    }
+    __m256 eight = _mm256_add_ps(_mm256_add_ps(a, c), _mm256_add_ps(b, d));
+    __m128 four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
+    __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
+}
+
+/* Converting twice, from the cache, is cheaper than storing twice. */
+INLINE void to_unit_float32(void *out, const uint8_t *in, size_t count, stash_dtype from,
+                            size_t size, loader load)
+{
+    float sum = sum_of_squares(in, count, size, load);
+    if (!(sum > 0)) {
+        scalar.to_float32[from](out, in, count);
+        return;
+    }
+    float scale = 1 / _mm_cvtss_f32(_mm_sqrt_ss(_mm_set_ss(sum)));
+    __m256 scales = _mm256_set1_ps(scale);
+    size_t i = 0;
+#pragma GCC unroll 4
+    for (; i + 8 <= count; i += 8)
+        store_float32(out, i, _mm256_mul_ps(load(in + i * size), scales));
+    if (i < count) {
+        uint8_t last[8 * sizeof(float)] = {0};
+        memcpy(last, in + i * size, (count - i) * size);
+        store_float32(last, 0, _mm256_mul_ps(load(last), scales));
+        memcpy((uint8_t *)out + i * 4, last, (count - i) * 4);
+    }
+}
+
+/* dtype, bytes, whether its NaNs must be redone in plain C */
+#define WIDENED(X)                                                                                 \
+    X(FLOAT16, 2, true)                                                                            \
+    X(BFLOAT16, 2, false)                                                                          \
+    X(FLOAT64, 8, false)                                                                           \
+    X(UINT8, 1, false)                                                                             \
+    X(INT8, 1, false)                                                                              \
+    X(FLOAT8_E5M2, 1, true)                                                                        \
+    X(FLOAT8_E4M3FN, 1, true)
+#define NORMALIZED(X) X(FLOAT32, 4) X(FLOAT16, 2) X(BFLOAT16, 2) X(UINT8, 1) X(INT8, 1)
+
+#define WIDEN(name, size, redo_nans)                                                               \
+    static AVX2 void name##_to_float32(void *out, const void *in, size_t count)                    \
+    {                                                                                              \
+        to_float32(out, in, count, STASH_##name, size, load_##name, redo_nans);                    \
+    }
+#define NORMALIZE(name, size)                                                                      \
+    static AVX2 void name##_to_unit_float32(void *out, const void *in, size_t count)               \
+    {                                                                                              \
+        to_unit_float32(out, in, count, STASH_##name, size, load_##name);                          \
+    }
+
+WIDENED(WIDEN)
+NORMALIZED(NORMALIZE)
+
+INLINE __m128i narrow_to_half(__m256 values)
+{
+    return _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT);
+}
+
+INLINE __m128i narrow_to_bfloat(__m256 values)
+{
+    __m256i bits = _mm256_castps_si256(values);
+    __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
+    bits = _mm256_add_epi32(_mm256_add_epi32(bits, odd), _mm256_set1_epi32(0x7FFF));
+    bits = _mm256_srli_epi32(bits, 16);
+    return _mm_packus_epi32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256(bits, 1));
+}
+
+INLINE void from_float32(uint8_t *out, const uint8_t *in, size_t count, stash_dtype to,
+                         __m128i (*narrow)(__m256))
+{
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        __m256 values = load_FLOAT32(in + i * 4);
+        _mm_storeu_si128((__m128i_u *)(out + i * 2), narrow(values));
+        if (any_nan(values, values))
+            scalar.from_float32[to](out + i * 2, in + i * 4, 8);
+    }
+    scalar.from_float32[to](out + i * 2, in + i * 4, count - i);
+}
+
+static AVX2 void FLOAT16_from_float32(void *out, const void *in, size_t count)
+{
+    from_float32(out, in, count, STASH_FLOAT16, narrow_to_half);
+}
+
+static AVX2 void BFLOAT16_from_float32(void *out, const void *in, size_t count)
+{
+    from_float32(out, in, count, STASH_BFLOAT16, narrow_to_bfloat);
+}
+
+#define FILL_WIDEN(name, ...) kernels->to_float32[STASH_##name] = name##_to_float32;
+#define FILL_NORMALIZE(name, ...) kernels->to_unit_float32[STASH_##name] = name##_to_unit_float32;
+
+bool stash_kernels_fill_avx2(stash_kernels *kernels)
+{
+    /* Every CPU with AVX2 and FMA has F16C, which older compilers cannot ask about. */
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return false;
+    stash_kernels_fill_scalar(&scalar);
+    kernels->tier = "avx2";
+    WIDENED(FILL_WIDEN)
+    NORMALIZED(FILL_NORMALIZE)
+    kernels->from_float32[STASH_FLOAT16] = FLOAT16_from_float32;
+    kernels->from_float32[STASH_BFLOAT16] = BFLOAT16_from_float32;
+    return true;
+}
+
+#else
+
+bool stash_kernels_fill_avx2(stash_kernels *kernels)
+{
+    (void)kernels;
+    return false;
+}
+
+#endif

@@ -1,0 +1,142 @@
+/* Any numeric type to any other, in at most two kernels. The type between them is chosen so that a
+ * value is rounded as NumPy or ml_dtypes round it: int64 between integers, float64 where either end
+ * is that wide, and float32 otherwise. */
+#include "kernels/kernels.h"
+
+#include "base/checked.h"
+#include "base/error.h"
+
+#include <math.h>
+
+enum { BLOCK = 512 };
+
+static bool is_whole(stash_dtype dtype)
+{
+    return dtype == STASH_BOOL || stash_is_integer(dtype);
+}
+
+/* The floats that NumPy has only through ml_dtypes. */
+static bool is_extension(stash_dtype dtype)
+{
+    return dtype == STASH_BFLOAT16 || (stash_is_float(dtype) && stash_dtype_size(dtype) == 1);
+}
+
+stash_kernel stash_direct_cast(const stash_kernels *kernels, stash_dtype to, stash_dtype from)
+{
+    if (to == from || stash_is_complex(to) || stash_is_complex(from))
+        return NULL;
+    if (to == STASH_FLOAT32)
+        return kernels->to_float32[from];
+    if (from == STASH_FLOAT32)
+        return kernels->from_float32[to];
+    if (from == STASH_FLOAT64)
+        return kernels->from_float64[to];
+    if (to == STASH_FLOAT64)
+        return kernels->to_float64[from];
+    if (to == STASH_INT64)
+        return kernels->to_int64[from];
+    return from == STASH_INT64 ? kernels->from_int64[to] : NULL;
+}
+
+/* ml_dtypes makes 0 of what an integer type cannot hold. */
+static void zero_misfits(float *values, size_t count, stash_dtype to)
+{
+    int bits = 8 * (int)stash_dtype_size(to) - stash_is_signed(to);
+    float above = ldexpf(1, bits);
+    float least = stash_is_signed(to) ? -above : 0;
+    for (size_t i = 0; i < count; i++)
+        if (!(values[i] >= least && values[i] < above))
+            values[i] = 0;
+}
+
+static void quiet_nans(float *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (isnan(values[i]))
+            values[i] = copysignf(NAN, values[i]);
+}
+
+static void cast_real_block(const stash_kernels *kernels, void *out, stash_dtype to, const void *in,
+                            stash_dtype from, size_t count)
+{
+    if (is_whole(from) && is_whole(to)) {
+        int64_t between[BLOCK];
+        kernels->to_int64[from](between, in, count);
+        kernels->from_int64[to](out, between, count);
+        return;
+    }
+    float between[BLOCK];
+    kernels->to_float32[from](between, in, count);
+    if (is_extension(from) && stash_is_integer(to))
+        zero_misfits(between, count, to);
+    if (from == STASH_BFLOAT16 && to == STASH_FLOAT16)
+        quiet_nans(between, count);
+    kernels->from_float32[to](out, between, count);
+}
+
+static stash_dtype part_of(stash_dtype complex)
+{
+    return complex == STASH_COMPLEX64 ? STASH_FLOAT32 : STASH_FLOAT64;
+}
+
+static void cast_to_complex(const stash_kernels *kernels, uint8_t *out, stash_dtype to,
+                            const void *in, stash_dtype from, size_t count)
+{
+    uint8_t reals[BLOCK * sizeof(double)];
+    size_t size = stash_dtype_size(to) / 2;
+    stash_cast_with(kernels, reals, part_of(to), in, from, count);
+    memset(out, 0, count * 2 * size);
+    for (size_t i = 0; i < count; i++)
+        memcpy(out + i * 2 * size, reals + i * size, size);
+}
+
+static void cast_from_complex(const stash_kernels *kernels, uint8_t *out, stash_dtype to,
+                              const uint8_t *in, stash_dtype from, size_t count)
+{
+    uint8_t parts[BLOCK * sizeof(double)];
+    size_t size = stash_dtype_size(from) / 2;
+    if (to == STASH_BOOL) {
+        stash_cast_with(kernels, parts, STASH_BOOL, in, part_of(from), 2 * count);
+        for (size_t i = 0; i < count; i++)
+            out[i] = parts[2 * i] | parts[2 * i + 1];
+        return;
+    }
+    for (size_t i = 0; i < count; i++)
+        memcpy(parts + i * size, in + i * 2 * size, size);
+    stash_cast_with(kernels, out, to, parts, part_of(from), count);
+}
+
+void stash_cast_with(const stash_kernels *kernels, void *out, stash_dtype to, const void *in,
+                     stash_dtype from, size_t count)
+{
+    stash_kernel direct = stash_direct_cast(kernels, to, from);
+    if (direct) {
+        direct(out, in, count);
+    } else if (to == from) {
+        memcpy(out, in, count * stash_dtype_size(to));
+    } else if (stash_is_complex(to) && stash_is_complex(from)) {
+        stash_cast_with(kernels, out, part_of(to), in, part_of(from), 2 * count);
+    } else {
+        for (size_t done = 0; done < count; done += BLOCK) {
+            uint8_t *block_out = (uint8_t *)out + done * stash_dtype_size(to);
+            const uint8_t *block_in = (const uint8_t *)in + done * stash_dtype_size(from);
+            size_t block = stash_min(BLOCK, count - done);
+            if (stash_is_complex(to))
+                cast_to_complex(kernels, block_out, to, block_in, from, block);
+            else if (stash_is_complex(from))
+                cast_from_complex(kernels, block_out, to, block_in, from, block);
+            else
+                cast_real_block(kernels, block_out, to, block_in, from, block);
+        }
+    }
+}
+
+stash_status stash_cast(void *out, stash_dtype to, const void *in, stash_dtype from, size_t count,
+                        stash_error *err)
+{
+    if (!stash_is_numeric(to) || !stash_is_numeric(from))
+        return stash_fail(err, STASH_INVALID, "only numeric types can be cast");
+    if (count > 0)
+        stash_cast_with(stash_kernels_get(), out, to, in, from, count);
+    return STASH_OK;
+}

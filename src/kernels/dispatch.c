@@ -1,0 +1,22 @@
+#include "kernels/kernels.h"
+
+#include "base/thread.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static stash_kernels chosen;
+
+static void choose(void)
+{
+    const char *forced = getenv("ARRAYSTASH_SIMD");
+    stash_kernels_fill_scalar(&chosen);
+    if (!forced || strcmp(forced, "scalar") != 0)
+        stash_kernels_fill_avx2(&chosen);
+}
+
+const stash_kernels *stash_kernels_get(void)
+{
+    stash_once(STASH_ONCE_KERNELS, choose);
+    return &chosen;
+}

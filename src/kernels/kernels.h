@@ -1,0 +1,46 @@
+/* The loops over elements, chosen once for this CPU. The plain C ones are the definition, and every
+ * other tier gives the same bits. No pointer needs to be aligned. */
+#ifndef STASH_KERNELS_KERNELS_H
+#define STASH_KERNELS_KERNELS_H
+
+#include "base/dtype.h"
+
+/* A row's squares are summed in this many interleaved lanes, which are then folded in halves. */
+#define STASH_NORM_LANES 32
+
+typedef void (*stash_kernel)(void *out, const void *in, size_t count);
+
+/* Every cast goes through float32, float64 or int64; see cast.c. */
+typedef struct stash_kernels {
+    const char *tier;
+    stash_kernel to_float32[STASH_NUMERIC_END];
+    stash_kernel from_float32[STASH_NUMERIC_END];
+    stash_kernel to_float64[STASH_NUMERIC_END]; /* NULL where float32 is an exact way there */
+    stash_kernel from_float64[STASH_NUMERIC_END];
+    stash_kernel to_int64[STASH_NUMERIC_END];
+    stash_kernel from_int64[STASH_NUMERIC_END];
+    /* One row to float32 of unit length. The entry for float32 always exists, and works in place. */
+    stash_kernel to_unit_float32[STASH_NUMERIC_END];
+} stash_kernels;
+
+/* The best tier, unless ARRAYSTASH_SIMD is "scalar". */
+const stash_kernels *stash_kernels_get(void);
+
+void stash_kernels_fill_scalar(stash_kernels *kernels);
+/* Overwrites what it does faster; false, and no change, if this CPU lacks AVX2 or F16C. */
+bool stash_kernels_fill_avx2(stash_kernels *kernels);
+
+/* Scales a row as faiss.normalize_L2 does: one whose sum of squares is 0 or NaN stays as it is. */
+void stash_unit_float32_scalar(void *out, const void *in, size_t count);
+void stash_unit_float64(void *row, size_t count);
+
+/* Between any two numeric types. */
+void stash_cast_with(const stash_kernels *kernels, void *out, stash_dtype to, const void *in,
+                     stash_dtype from, size_t count);
+/* The one kernel that does this whole cast, or NULL. */
+stash_kernel stash_direct_cast(const stash_kernels *kernels, stash_dtype to, stash_dtype from);
+
+/* Makes big-endian items native, in place. */
+void stash_swap_items(void *items, const stash_type *type, size_t count);
+
+#endif
