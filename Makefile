@@ -1,0 +1,67 @@
+# The commands people type. Each does its own set-up: system packages, then .venv.
+
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check
+CMAKE := PATH="$(BIN):$$PATH" cmake
+C_FILES = $(wildcard include/*.h src/*/*.[ch] cli/*.[ch] python/native/*.[ch] tests/c/*.[ch] examples/c/*.c)
+PACKAGE_FILES = $(filter-out tests/% examples/%,$(C_FILES)) CMakeLists.txt pyproject.toml \
+	$(wildcard cmake/* python/arraystash/*.py* python/arraystash/*/*.py)
+
+.PHONY: demo test test-c test-python lint format bench system clean
+
+demo: .venv/package.done
+	$(BIN)/python examples/demo.py $(if $(DATA),"$$DATA")
+
+test: test-c test-python
+
+test-c: .venv/base.done
+	$(CMAKE) -S . -B build/sanitized -G Ninja -DCMAKE_BUILD_TYPE=RelWithDebInfo -DSTASH_TESTS=ON \
+		-DSTASH_REQUIRE_ALL=ON -DSTASH_SANITIZE=address,undefined --log-level=WARNING
+	$(CMAKE) --build build/sanitized
+	$(BIN)/ctest --test-dir build/sanitized --output-on-failure --no-tests=error -j 2
+
+test-python: .venv/package.done .venv/extra-test.done
+	PATH="$(BIN):$$PATH" pytest
+
+lint: .venv/package.done .venv/extra-lint.done
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/python tools/check_layers.py
+	$(CMAKE) -S . -B build/lint -G Ninja -DSTASH_WERROR=ON -DSTASH_TESTS=ON -DSTASH_PYTHON=ON \
+		-DSTASH_REQUIRE_ALL=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DPython_EXECUTABLE=$(BIN)/python \
+		--log-level=WARNING
+	$(CMAKE) --build build/lint
+	$(BIN)/python -c "import ctypes; ctypes.PyDLL('build/lint/_native.abi3.so')"
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 4 $(BIN)/clang-tidy -p build/lint --quiet
+
+format: .venv/extra-lint.done
+	$(BIN)/clang-format -i $(C_FILES)
+	$(BIN)/ruff format
+
+bench: .venv/package.done .venv/extra-bench.done
+	$(BIN)/python -m bench $(ARGS)
+
+clean:
+	rm -rf build dist .venv
+
+system:
+	@PYTHON="$(PYTHON)" sh tools/system-packages.sh
+
+.venv/base.done: | system
+	$(PYTHON) -m venv .venv
+	$(PIP) "scikit-build-core>=1.0" cmake ninja
+	@touch $@
+
+.venv/package.done: .venv/base.done $(PACKAGE_FILES)
+	PATH="$(BIN):$$PATH" $(PIP) --no-build-isolation --config-settings=build-dir=build/package \
+		--config-settings=cmake.define.STASH_REQUIRE_ALL=ON .
+	@touch $@
+
+.venv/extra-%.done: .venv/base.done pyproject.toml
+	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))\
+	['project']['optional-dependencies']['$*'], sep='\n')" > .venv/extra-$*.txt
+	$(PIP) -r .venv/extra-$*.txt
+	@touch $@

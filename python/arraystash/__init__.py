@@ -1,0 +1,30 @@
+"""Arrays from storage into machine-learning jobs, from the files you already have."""
+
+from arraystash import _native
+from arraystash._errors import CorruptError, Error, LimitError, UnsupportedError
+from arraystash._store import ItemInfo, Store, open
+from arraystash._table import Table, open_table
+from arraystash._writer import Stream, Writer, create
+
+__version__: str = _native.version
+
+__all__ = [
+    "CorruptError",
+    "Error",
+    "ItemInfo",
+    "LimitError",
+    "Store",
+    "Stream",
+    "Table",
+    "UnsupportedError",
+    "Writer",
+    "create",
+    "features",
+    "open",
+    "open_table",
+]
+
+
+def features() -> list[str]:
+    """The libraries built in, then the SIMD tier in use."""
+    return _native.features()

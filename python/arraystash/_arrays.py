@@ -1,0 +1,143 @@
+"""NumPy arrays and torch tensors, to and from the extension's (buffer, type name, shape)."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import operator
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from arraystash._errors import UnsupportedError
+
+Array: TypeAlias = Any  # a numpy.ndarray or a torch.Tensor, by the reader's framework
+DType: TypeAlias = Any  # whatever numpy.dtype takes, a torch.dtype, or a name such as "bfloat16"
+Framework: TypeAlias = Literal["numpy", "torch"]
+Shape: TypeAlias = tuple[int, ...]
+Described: TypeAlias = tuple[Any, str, Shape]
+Wrap: TypeAlias = Callable[[Any, str, Shape], Array]
+
+_ML_DTYPES = frozenset(
+    {
+        "bfloat16",
+        "float8_e4m3fn",
+        "float8_e5m2",
+        "float8_e4m3fnuz",
+        "float8_e5m2fnuz",
+        "float8_e8m0fnu",
+        "float4_e2m1fn",
+    }
+)
+_PACKED = frozenset({"float4_e2m1fn_x2", "float6_e2m3_packed", "float6_e3m2_packed"})
+
+
+@functools.lru_cache(maxsize=256)
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name in _ML_DTYPES:
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name))
+    if name.startswith("["):
+        return np.lib.format.descr_to_dtype(ast.literal_eval(name))
+    return np.dtype(np.uint8 if name in _PACKED else name)
+
+
+@functools.lru_cache(maxsize=256)
+def torch_dtype(name: str) -> Any:
+    import torch
+
+    dtype = getattr(torch, "uint8" if name.endswith("_packed") else name, None)
+    if not isinstance(dtype, torch.dtype):
+        raise UnsupportedError(f'torch {torch.__version__} has no {name}; use framework="numpy"')
+    return dtype
+
+
+@functools.lru_cache(maxsize=256)
+def _numpy_type_name(dtype: np.dtype[Any]) -> str:
+    is_number = dtype.kind in "biufc" and dtype.char not in "gG"
+    if dtype.isnative and (is_number or dtype.name in _ML_DTYPES):
+        return str(dtype.name)
+    if dtype.hasobject:
+        raise UnsupportedError("an item must be an array of numbers, strings or packed records")
+    if dtype.subdtype or not dtype.type.__module__.startswith("numpy"):
+        raise UnsupportedError(f"the dtype {dtype} is not supported")
+    descr = np.lib.format.dtype_to_descr(dtype)
+    return descr if isinstance(descr, str) else repr(descr)
+
+
+def _is_torch(thing: object, kind: str) -> bool:
+    return isinstance(thing, getattr(sys.modules.get("torch"), kind, ()))
+
+
+def type_name(dtype: DType) -> str:
+    if isinstance(dtype, str) and (dtype in _ML_DTYPES or dtype in _PACKED):
+        return dtype
+    if _is_torch(dtype, "dtype"):
+        return str(dtype).removeprefix("torch.")
+    return _numpy_type_name(np.dtype(dtype))
+
+
+def as_shape(shape: Iterable[int] | int) -> Shape:
+    return tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+
+
+def wrap_numpy(buffer: Any, name: str, shape: Shape) -> Array:
+    return np.ndarray(shape, numpy_dtype(name), buffer)
+
+
+@functools.lru_cache(maxsize=256)
+def _torch_route(name: str) -> tuple[Callable[[Any], Any], np.dtype[Any], Any]:
+    import torch
+
+    dtype = torch_dtype(name)
+    # torch and NumPy cannot pass each other bfloat16 or float8, so those cross as integers.
+    if name in _ML_DTYPES or name in _PACKED:
+        return torch.from_numpy, np.dtype(f"i{dtype.itemsize}"), dtype
+    return torch.from_numpy, np.dtype(name), None
+
+
+def wrap_torch(buffer: Any, name: str, shape: Shape) -> Array:
+    from_numpy, carrier, dtype = _torch_route(name)
+    tensor = from_numpy(np.ndarray(shape, carrier, buffer))
+    return tensor if dtype is None else tensor.view(dtype)
+
+
+def _describe_tensor(tensor: Any) -> Described:
+    # An empty tensor may have strides that view() refuses.
+    flat = tensor.detach().as_strided((tensor.numel(),), (1,))
+    return flat.view(sys.modules["torch"].uint8).numpy(), type_name(tensor.dtype), tuple(tensor.shape)
+
+
+def describe_out(out: Array) -> Described:
+    """Memory that a read may fill. The library checks its type and shape."""
+    if isinstance(out, np.ndarray):
+        if not (out.flags.c_contiguous and out.flags.writeable):
+            raise ValueError("out must be C-contiguous and writable")
+        if out.dtype.hasobject:
+            raise ValueError("out must not hold Python objects")
+        return out, _numpy_type_name(out.dtype), out.shape
+    if not _is_torch(out, "Tensor"):
+        raise TypeError(f"out must be a NumPy array or a torch tensor, not {type(out).__name__}")
+    if out.device.type != "cpu" or not out.is_contiguous() or out.is_conj() or out.is_neg():
+        raise ValueError("out must be a contiguous tensor on the CPU")
+    return _describe_tensor(out)
+
+
+def describe_input(item: Any) -> Described:
+    """An array to be written, copied only if it is not C-ordered and native."""
+    if _is_torch(item, "Tensor"):
+        return _describe_tensor(item.detach().cpu().resolve_conj().resolve_neg().contiguous())
+    if isinstance(item, np.ma.MaskedArray):
+        raise UnsupportedError("a masked array would lose its mask; write its data and mask apart")
+    array = np.asarray(item)
+    if not array.dtype.hasobject:
+        array = np.asarray(array, dtype=native_dtype(array.dtype), order="C")
+    return array, _numpy_type_name(array.dtype), array.shape
+
+
+def native_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    # isnative overlooks the byte order of a record's sub-arrays.
+    return dtype if dtype.isnative and dtype.names is None else dtype.newbyteorder("=")

@@ -1,0 +1,25 @@
+"""The errors that have no built-in counterpart."""
+
+
+class Error(Exception):
+    """The base of arraystash's own errors."""
+
+    __module__ = "arraystash"
+
+
+class CorruptError(Error):
+    """A file is damaged, or has changed since it was opened."""
+
+    __module__ = "arraystash"
+
+
+class UnsupportedError(Error):
+    """The input is valid, but the format or this build cannot do what was asked."""
+
+    __module__ = "arraystash"
+
+
+class LimitError(Error):
+    """The input is beyond a limit. The message says how to raise it."""
+
+    __module__ = "arraystash"

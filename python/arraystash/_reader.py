@@ -1,0 +1,157 @@
+"""What Stores and Tables share: how they were opened, and the options of each read."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any, Literal, Self, TypeAlias
+
+from arraystash import _arrays
+from arraystash._arrays import Array, Described, DType, Framework, Shape
+from arraystash._sources import NativeSource, Path, encode_path, portable
+
+IoMode: TypeAlias = Literal["auto", "read"]
+ReadOptions: TypeAlias = tuple[str | None, int, str | None, Described | None, float | None, int]
+
+
+def encode_key(key: str) -> bytes:
+    if not isinstance(key, str):
+        raise TypeError(f"a key must be a str, not {type(key).__name__}")
+    return key.encode("utf-8", "surrogateescape")
+
+
+def check_threads(threads: int | None) -> None:
+    if threads is not None and not 1 <= operator.index(threads) < 2**16:
+        raise ValueError(f"threads must be 1 or more, not {threads}")
+
+
+def thread_count(threads: int | None) -> int:
+    """0 leaves it to the library."""
+    if threads is not None:
+        return threads
+    worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    return 1 if worker_info is not None and worker_info() is not None else 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Opening:
+    """The options of st.open or st.open_table."""
+
+    format: str | None
+    framework: Framework
+    threads: int | None
+    io: IoMode
+    root: bytes | None
+    raw_dtype: str | None
+    row_shape: Shape | None
+    prefix: str | None = None
+    key: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        format: str | None,
+        framework: Framework,
+        threads: int | None,
+        io: IoMode,
+        root: Path | None,
+        raw_dtype: DType,
+        row_shape: Iterable[int] | int | None,
+        **rest: Any,
+    ) -> Self:
+        if framework not in ("numpy", "torch"):
+            raise ValueError(f'framework must be "numpy" or "torch", not {framework!r}')
+        if io not in ("auto", "read"):
+            raise ValueError(f'io must be "auto" or "read", not {io!r}')
+        check_threads(threads)
+        return cls(
+            format,
+            framework,
+            threads,
+            io,
+            None if root is None else encode_path(root),
+            None if raw_dtype is None else _arrays.type_name(raw_dtype),
+            None if row_shape is None else _arrays.as_shape(row_shape),
+            **rest,
+        )
+
+    def native_arguments(self) -> tuple[object, ...]:
+        return (
+            self.format,
+            thread_count(self.threads),
+            self.io == "read",
+            self.root,
+            None if self.prefix is None else encode_key(self.prefix),
+            None if self.key is None else encode_key(self.key),
+            self.raw_dtype,
+            self.row_shape,
+            self.framework == "torch",
+        )
+
+
+class Reader:
+    def __init__(self, handle: object, sources: tuple[NativeSource, ...], opening: Opening) -> None:
+        self._open_handle = handle
+        self._sources = sources
+        self._opening = opening
+        self._is_torch = opening.framework == "torch"
+        self._wrap = _arrays.wrap_torch if self._is_torch else _arrays.wrap_numpy
+
+    @property
+    def _handle(self) -> object:
+        handle = self._open_handle
+        if handle is None:
+            raise ValueError(f"this {type(self).__name__} is closed")
+        return handle
+
+    def _options(
+        self,
+        dtype: DType = None,
+        normalize: bool | None = None,
+        field: str | None = None,
+        out: Described | None = None,
+        pad: float | None = None,
+    ) -> ReadOptions:
+        if normalize not in (None, False, True):
+            raise ValueError(f"normalize must be True, False or None, not {normalize!r}")
+        return (
+            None if dtype is None else _arrays.type_name(dtype),
+            0 if normalize is None else 2 if normalize else 1,
+            field,
+            out,
+            pad,
+            thread_count(self._opening.threads),
+        )
+
+    def _result(self, described: Described | None, out: Array = None) -> Array:
+        return out if described is None else self._wrap(*described)
+
+    def _dtype(self, name: str) -> Any:
+        return _arrays.torch_dtype(name) if self._is_torch else _arrays.numpy_dtype(name)
+
+    def _portable_sources(self) -> list[Any]:
+        _ = self._handle
+        return [portable(source) for source in self._sources]
+
+    def _origin(self) -> str:
+        first = self._sources[0].path
+        name = "memory" if first is None else repr(os.fsdecode(first))
+        more = len(self._sources) - 1
+        return f"{name} and {more} more" if more else name
+
+    @property
+    def closed(self) -> bool:
+        return self._open_handle is None
+
+    def close(self) -> None:
+        """Closes the files, once any call in another thread is done. Results and views stay good."""
+        self._open_handle = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

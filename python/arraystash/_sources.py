@@ -1,0 +1,116 @@
+"""What users may pass as a source, in the form that the extension takes."""
+
+from __future__ import annotations
+
+import io
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from typing import IO, Any, NamedTuple, TypeAlias
+
+Path: TypeAlias = "str | os.PathLike[str]"
+OneSource: TypeAlias = "Path | bytes | bytearray | memoryview | IO[bytes] | NativeSource"
+Source: TypeAlias = "OneSource | Iterable[OneSource]"
+
+
+class NativeSource(NamedTuple):
+    """A stash_source."""
+
+    path: bytes | None
+    content: memoryview | Callable[[int, int], bytes] | None = None
+    size: int = 0
+    format: str | None = None
+    dtype: str | None = None
+    rows: int = 0
+
+
+class _FileReader:
+    """Reads a seekable binary file at any offset, and leaves its position alone."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        if isinstance(file, io.TextIOBase):
+            raise TypeError('a file must be opened in binary mode, with "rb"')
+        self.file = file
+        self.lock = threading.Lock()
+        # A descriptor's position is shared with forked children, so a real file is not moved at all.
+        self.is_real = type(getattr(file, "raw", file)) is io.FileIO
+        position = file.tell()
+        file.seek(0, os.SEEK_END)
+        self.size = file.tell()
+        file.seek(position)
+        _file_readers.add(self)
+
+    def __call__(self, offset: int, size: int) -> bytes:
+        if self.is_real:
+            return os.pread(self.file.fileno(), size, offset)
+        with self.lock:
+            position = self.file.tell()
+            self.file.seek(offset)
+            try:
+                return bytes(self.file.read(size))
+            finally:
+                self.file.seek(position)
+
+
+_file_readers: weakref.WeakSet[_FileReader] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    for reader in _file_readers:
+        reader.lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
+
+
+def encode_path(path: Path) -> bytes:
+    """Absolute, so that it means the same after a chdir or in another process."""
+    encoded = os.fsencode(os.path.expanduser(path))
+    if not encoded or os.path.isabs(encoded) or b"://" in encoded:
+        return encoded
+    return os.path.join(os.getcwdb(), encoded)
+
+
+def _is_file(source: object) -> bool:
+    return hasattr(source, "read") and hasattr(source, "seek")
+
+
+def _native_source(source: Any) -> NativeSource:
+    if isinstance(source, NativeSource):
+        return source
+    if isinstance(source, (str, os.PathLike)):
+        return NativeSource(encode_path(source))
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        return NativeSource(None, memoryview(source))
+    if _is_file(source):
+        reader = _FileReader(source)
+        name = getattr(source, "name", None)
+        has_name = name and isinstance(name, (str, os.PathLike))
+        return NativeSource(encode_path(name) if has_name else None, reader, reader.size)
+    raise TypeError(
+        "a source is a path, a glob, bytes, a seekable binary file or a list of these, "
+        f"not {type(source).__name__}"
+    )
+
+
+def native_sources(source: Source) -> tuple[NativeSource, ...]:
+    is_one = isinstance(source, (str, bytes, bytearray, memoryview, NativeSource)) or _is_file(source)
+    if is_one or not isinstance(source, Iterable):
+        return (_native_source(source),)
+    return tuple(map(_native_source, source))
+
+
+def portable(source: NativeSource) -> Any:
+    """A form that can be pickled, and that native_sources takes."""
+    content = source.content
+    if isinstance(content, memoryview):
+        return content.tobytes()
+    if not isinstance(content, _FileReader):
+        return source
+    is_on_disk = (
+        content.is_real
+        and source.path is not None
+        and os.path.samestat(os.stat(source.path), os.fstat(content.file.fileno()))
+    )
+    return NativeSource(source.path) if is_on_disk else content.file

@@ -1,0 +1,238 @@
+"""Store: items by key or position."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from typing import Any, SupportsIndex, TypeAlias
+
+import numpy as np
+
+from arraystash import _arrays, _native
+from arraystash._arrays import Array, DType, Framework, Shape
+from arraystash._reader import IoMode, Opening, Reader
+from arraystash._sources import Path, Source, native_sources
+
+Key: TypeAlias = str | SupportsIndex
+Bounds: TypeAlias = Iterable[int | None] | int | None
+
+_READ_AHEAD = 32 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class ItemInfo:
+    """What an array is, and how and where it is stored."""
+
+    dtype: Any
+    shape: Shape
+    codec: str
+    stored_bytes: int
+    format: str
+    path: str
+
+
+def _as_tuple(values: Iterable[Any]) -> tuple[Any, ...]:
+    if isinstance(values, (str, bytes)):
+        raise TypeError(f"expected a list of keys, not the single key {values!r}")
+    return tuple(values.tolist() if hasattr(values, "tolist") else values)
+
+
+def _bounds(bounds: Any, count: int) -> tuple[int | None, ...] | None:
+    if bounds is None:
+        return None
+    is_one = not isinstance(bounds, Iterable) or getattr(bounds, "ndim", 1) == 0
+    return (bounds,) * count if is_one else _as_tuple(bounds)
+
+
+class Store(Reader, Mapping[str, Any]):
+    """A read-only mapping from keys to items, made by `arraystash.open`.
+
+    Wherever a key is taken, an int is a position. Items come in the order of the files.
+    """
+
+    __module__ = "arraystash"
+    # Mapping's equality would read everything.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    _is_selection = False
+
+    def __len__(self) -> int:
+        return _native.store_count(self._handle)
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self.key, range(len(self)))
+
+    def __contains__(self, key: object) -> bool:
+        try:
+            return isinstance(key, str) and self.index(key) >= 0
+        except KeyError:
+            return False
+
+    def __getitem__(self, key: Key) -> Any:
+        return _native.store_read_many(self._handle, (key,), self._options(), self._wrap)[0]
+
+    def __repr__(self) -> str:
+        content = "closed" if self.closed else f"{len(self)} items"
+        return f"<arraystash.Store of {self._origin()}: {content}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        keys = list(self) if self._is_selection else None
+        return _open_store, (self._portable_sources(), self._opening, keys)
+
+    def values(self) -> ValuesView[Any]:
+        """The items in order, read one at a time while the next are fetched."""
+        return _Values(self)
+
+    def items(self) -> ItemsView[str, Any]:
+        """As `values`, with the keys."""
+        return _Items(self)
+
+    def _scan(self, read_ahead: int = _READ_AHEAD) -> Iterator[tuple[str, Any]]:
+        snapshot = self._handle
+        scan = _native.store_scan(snapshot, read_ahead)
+        for position in range(_native.store_count(snapshot)):
+            _ = self._handle
+            key = _native.store_key(snapshot, position)
+            yield key, _native.scan_next(scan, self._options(), self._wrap)
+
+    def key(self, position: SupportsIndex) -> str:
+        """The key of the item at a position."""
+        return _native.store_key(self._handle, position)
+
+    def index(self, key: str) -> int:
+        """The position of the item with a key."""
+        return _native.store_index(self._handle, key)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What the files say of themselves, such as a checkpoint's `__metadata__`."""
+        return _native.store_metadata(self._handle)
+
+    def select(self, keys: Iterable[Key]) -> Store:
+        """A Store of these items, in this order. It stays open when this one is closed."""
+        handle = _native.store_select(self._handle, _as_tuple(keys))
+        selection = Store(handle, self._sources, self._opening)
+        selection._is_selection = True
+        return selection
+
+    def refresh(self) -> None:
+        """Looks at the sources again, to see new and changed files."""
+        self._open_handle = _native.store_refresh(self._handle)
+
+    def info(self, key: Key, *, field: str | None = None) -> ItemInfo:
+        """Describes an array, reading as little as its format allows."""
+        name, *rest = _native.store_info(self._handle, key, field)
+        return ItemInfo(self._dtype(name), *rest)  # type: ignore[arg-type]
+
+    def lengths(self, *, field: str | None = None) -> Array:
+        """The rows of every item, as int64: 1 for a 0-d array, 0 where the field is missing."""
+        return self._int64(_native.store_lengths(self._handle, self._options(field=field)))
+
+    def _int64(self, numbers: bytearray) -> Array:
+        return self._wrap(numbers, "int64", (len(numbers) // 8,))
+
+    def read(
+        self,
+        key: Key,
+        start: int | None = None,
+        stop: int | None = None,
+        *,
+        field: str | None = None,
+        dtype: DType = None,
+        out: Array = None,
+    ) -> Array:
+        """`array[start:stop].astype(dtype)`, reading only those rows."""
+        described = None if out is None else _arrays.describe_out(out)
+        options = self._options(dtype, field=field, out=described)
+        return self._result(_native.store_read(self._handle, key, start, stop, options), out)
+
+    def batch(
+        self,
+        keys: Iterable[Key],
+        starts: Bounds = None,
+        stops: Bounds = None,
+        *,
+        field: str | None = None,
+        dtype: DType = None,
+        pad: float | None = None,
+        out: Array = None,
+    ) -> tuple[Array, Array]:
+        """The items padded into one array of shape (B, longest, ...), and their lengths.
+
+        `starts` and `stops` hold a bound for each item, or are one bound for all.
+        """
+        wanted = _as_tuple(keys)
+        described = None if out is None else _arrays.describe_out(out)
+        array, lengths = _native.store_batch(
+            self._handle,
+            wanted,
+            _bounds(starts, len(wanted)),
+            _bounds(stops, len(wanted)),
+            self._options(dtype, field=field, out=described, pad=pad),
+        )
+        return self._result(array, out), self._int64(lengths)
+
+    def read_many(self, keys: Iterable[Key]) -> list[Any]:
+        """A list of whole items, fetched together."""
+        return _native.store_read_many(self._handle, _as_tuple(keys), self._options(), self._wrap)
+
+    def view(self, key: Key, *, field: str | None = None) -> Array:
+        """A read-only array on the file's own bytes where they allow it, and a copy where not.
+
+        torch has no read-only tensors, so with that framework it is always a copy.
+        """
+        if self._is_torch:
+            return self.read(key, field=field)
+        described, strides = _native.store_view(self._handle, key, self._options(field=field))
+        buffer, name, shape = described
+        return np.ndarray(shape, _arrays.numpy_dtype(name), buffer, strides=strides)
+
+
+class _Items(ItemsView[str, Any]):
+    _mapping: Store
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        return self._mapping._scan()
+
+
+class _Values(ValuesView[Any]):
+    _mapping: Store
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(operator.itemgetter(1), self._mapping._scan())
+
+
+def _open_store(source: Source, opening: Opening, keys: list[str] | None = None) -> Store:
+    sources = native_sources(source)
+    store = Store(_native.store_open(sources, *opening.native_arguments()), sources, opening)
+    return store if keys is None else store.select(keys)
+
+
+def open(
+    source: Source,
+    *,
+    prefix: str | None = None,
+    raw_dtype: DType = None,
+    row_shape: Iterable[int] | int | None = None,
+    format: str | None = None,
+    framework: Framework = "numpy",
+    threads: int | None = None,
+    io: IoMode = "auto",
+    root: Path | None = None,
+) -> Store:
+    """Opens files as a Store.
+
+    Args:
+        source: a path, folder, glob, bytes or seekable binary file, or a list of these.
+        prefix: keep the keys that start so, and strip it.
+        raw_dtype, row_shape: describe files that have no header.
+        format: by its usual suffix, such as "npy". By default the content decides.
+        framework: whether results are NumPy arrays or torch tensors.
+        threads: by default the usable CPUs, at most 8; one inside a DataLoader worker.
+        io: "read" never maps a file, so that one cut during a call is an error too.
+        root: where the relative paths in a manifest start.
+    """
+    opening = Opening.of(format, framework, threads, io, root, raw_dtype, row_shape, prefix=prefix)
+    return _open_store(source, opening)

@@ -1,0 +1,188 @@
+"""Table: one long array over many files."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from arraystash import _arrays, _native
+from arraystash._arrays import Array, DType, Framework, Shape
+from arraystash._reader import IoMode, Opening, Reader
+from arraystash._sources import NativeSource, Path, Source, native_sources
+
+
+def _as_ids(ids: Any) -> np.ndarray[Any, np.dtype[np.int64]]:
+    array = np.asarray(ids)
+    if array.dtype.kind not in "iu" and array.size > 0:
+        if array.dtype.kind == "O" and isinstance(array.flat[0], int):
+            raise IndexError("a row id is out of range: it does not fit 64 bits")
+        raise TypeError(f"row ids must be integers, not {array.dtype}")
+    return np.require(array, np.int64, "CA")
+
+
+class Table(Reader):
+    """One array whose rows may lie in many files, made by `arraystash.open_table`."""
+
+    __module__ = "arraystash"
+
+    def __init__(self, handle: object, sources: tuple[NativeSource, ...], opening: Opening) -> None:
+        super().__init__(handle, sources, opening)
+        self._adopt(handle)
+
+    def _adopt(self, handle: object) -> None:
+        name, shape, normalizes, self._shard_count = _native.table_layout(handle)
+        is_plain = len(shape) > 1 and not normalizes and not self._is_torch
+        # What numpy.empty needs for one row, where that is all that indexing needs.
+        self._plain_row = (shape[1:], _arrays.numpy_dtype(name)) if is_plain else None
+        self._type_name = name
+        self._shape = shape
+        self._open_handle = handle
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def dtype(self) -> Any:
+        """The shards' common type."""
+        return self._dtype(self._type_name)
+
+    def __len__(self) -> int:
+        return self._shape[0]
+
+    def __repr__(self) -> str:
+        return (
+            f"<arraystash.Table of {self._origin()}: {self._type_name} {self._shape} "
+            f"in {self._shard_count} shards{', closed' if self.closed else ''}>"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _open_table, (self._portable_sources(), self._opening)
+
+    def __getitem__(self, index: Any) -> Array:
+        """A row, a slice of rows, or `take` of a list of ids. A tuple also indexes within rows."""
+        if self._plain_row and isinstance(index, (int, np.integer)):
+            return _native.table_row(self._handle, index, np.empty(*self._plain_row))  # type: ignore[arg-type]
+        if isinstance(index, slice):
+            if index.step not in (None, 1):
+                return self.take(np.arange(*index.indices(len(self))))
+            described = _native.table_read(self._handle, index.start, index.stop, self._options())
+            return self._result(described)
+        if isinstance(index, tuple):
+            return self._index_within(*index)
+        if np.ndim(index) > 0:
+            return self.take(index)
+        row = operator.index(index)
+        return self.take([row + len(self) if -len(self) <= row < 0 else row])[0]
+
+    def _index_within(self, rows: Any = slice(None), *within: Any) -> Array:
+        if isinstance(rows, slice):
+            return self[rows][(slice(None), *within)]
+        if np.ndim(rows) == 0:
+            return self[rows][within]
+        # Standing in for the ids with their places keeps NumPy's rules for combining index arrays.
+        ids = _as_ids(rows)
+        return self.take(ids.ravel())[(np.arange(ids.size).reshape(ids.shape), *within)]
+
+    def __getitems__(self, ids: Any) -> list[Array]:
+        """What torch's DataLoader calls to fetch a batch at once."""
+        return list(self.take(ids))
+
+    def __array__(self, dtype: DType = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError("a Table cannot become an array without a copy")
+        return np.asarray(self[:], dtype)
+
+    def refresh(self) -> None:
+        """Looks at the sources again, to see new rows and new shards."""
+        self._adopt(_native.table_refresh(self._handle))
+
+    def take(
+        self, ids: Any, *, dtype: DType = None, normalize: bool | None = None, out: Array = None
+    ) -> Array:
+        """Rows by id, in any order and shape. A negative id is an error.
+
+        With `normalize`, each row is scaled to unit length, as float32 unless `dtype` is given or
+        the table is float64. By default rows are normalised only if an offline-IVF config says so.
+        """
+        wanted = _as_ids(ids)
+        described = None
+        if out is not None:
+            buffer, name, shape = _arrays.describe_out(out)
+            if shape != wanted.shape + self._shape[1:]:
+                raise ValueError(
+                    f"{self._origin()}: out must have the shape {wanted.shape + self._shape[1:]}, "
+                    f"not {shape}"
+                )
+            described = buffer, name, (wanted.size, *self._shape[1:])
+        options = self._options(dtype, normalize, out=described)
+        taken = _native.table_take(self._handle, wanted, options)
+        return out if taken is None else self._wrap(taken[0], taken[1], wanted.shape + taken[2][1:])
+
+    def batches(
+        self,
+        size: int,
+        *,
+        start: int = 0,
+        stop: int | None = None,
+        dtype: DType = None,
+        normalize: bool | None = None,
+    ) -> Iterator[Array]:
+        """Rows `start` to `stop` in order, `size` at a time, reading ahead."""
+        batches = _native.table_batches(self._handle, operator.index(size), start, stop)
+        options = self._options(dtype, normalize)
+
+        def generate() -> Iterator[Array]:
+            while self._handle and (described := _native.batches_next(batches, options)):
+                yield self._wrap(*described)
+
+        return generate()
+
+    def sample(
+        self,
+        n: int,
+        *,
+        seed: int | None = None,
+        replace: bool = False,
+        dtype: DType = None,
+        normalize: bool | None = None,
+        return_ids: bool = False,
+    ) -> Any:
+        """`n` rows drawn uniformly, in random order; with `return_ids`, (rows, ids)."""
+        if n < 0 or (n > len(self) and not replace):
+            raise ValueError(f"{self._origin()}: cannot draw {n} distinct rows from {len(self)}")
+        seed = int.from_bytes(os.urandom(8)) if seed is None else operator.index(seed)
+        ids = np.empty(n, np.int64)
+        _native.table_sample(self._handle, seed, replace, ids)
+        rows = self.take(ids, dtype=dtype, normalize=normalize)
+        return (rows, self._wrap(ids, "int64", ids.shape)) if return_ids else rows
+
+
+def _open_table(source: Source, opening: Opening) -> Table:
+    sources = native_sources(source)
+    return Table(_native.table_open(sources, *opening.native_arguments()), sources, opening)
+
+
+def open_table(
+    source: Source,
+    *,
+    key: str | None = None,
+    raw_dtype: DType = None,
+    row_shape: Iterable[int] | int | None = None,
+    format: str | None = None,
+    framework: Framework = "numpy",
+    threads: int | None = None,
+    io: IoMode = "auto",
+    root: Path | None = None,
+) -> Table:
+    """Opens files as one Table, their rows end to end.
+
+    `key` picks the array of each file, or the dataset of an offline-IVF config. The other
+    arguments are those of `arraystash.open`.
+    """
+    opening = Opening.of(format, framework, threads, io, root, raw_dtype, row_shape, key=key)
+    return _open_table(source, opening)

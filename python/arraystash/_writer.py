@@ -1,0 +1,150 @@
+"""Writer: a file that appears whole or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, NoReturn, Self
+
+import numpy as np
+
+from arraystash import _arrays, _native
+from arraystash._arrays import Array, DType
+from arraystash._errors import UnsupportedError
+from arraystash._reader import check_threads, encode_key, thread_count
+from arraystash._sources import Path, encode_path
+
+_MODES = {"x": 0, "w": 1, "a": 2}
+
+
+class Writer:
+    """Writes items to one file, made by `arraystash.create`. Threads may share it.
+
+    Leaving its `with` block commits and closes it; an exception there aborts.
+    """
+
+    __module__ = "arraystash"
+
+    def __init__(self, handle: object, path: str) -> None:
+        self._handle = handle
+        self._path = path
+        self._lock = threading.RLock()
+        self._process = os.getpid()
+
+    def _call(self, function: Any, *arguments: Any) -> Any:
+        # Checked before the lock, which a fork may have copied while it was held.
+        if self._process != os.getpid():
+            raise ValueError(f"{self._path}: this Writer belongs to the parent of this forked process")
+        with self._lock:
+            if self._handle is None:
+                raise ValueError(f"{self._path}: this Writer is closed")
+            return function(self._handle, *arguments)
+
+    def __setitem__(self, key: str, item: Array) -> None:
+        self._call(_native.writer_put, encode_key(key), _arrays.describe_input(item))
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and self._call(_native.writer_contains, encode_key(key))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Writer cannot be pickled; give each process a file of its own")
+
+    def append(self, item: Array) -> None:
+        """Adds an item keyed by its position."""
+        self._call(_native.writer_put, None, _arrays.describe_input(item))
+
+    @contextlib.contextmanager
+    def stream(
+        self, key: str | None, dtype: DType, row_shape: Iterable[int] | int
+    ) -> Iterator[Stream]:
+        """An array written block by block. An exception in the `with` block drops it."""
+        if isinstance(dtype, np.dtype):
+            dtype = _arrays.native_dtype(dtype)
+        row = b"", _arrays.type_name(dtype), _arrays.as_shape(row_shape)
+        self._call(_native.stream_begin, None if key is None else encode_key(key), row)
+        stream = Stream(self)
+        try:
+            yield stream
+        except BaseException:
+            with contextlib.suppress(ValueError):
+                self._call(_native.stream_cancel)
+            raise
+        finally:
+            stream._writer = None
+        self._call(_native.stream_end)
+
+    def commit(self) -> None:
+        """Makes all that was written so far visible and durable. Writing may go on."""
+        self._call(_native.writer_commit)
+
+    def abort(self) -> None:
+        """Closes the Writer and drops whatever was not committed."""
+        self._handle = None
+
+    def close(self) -> None:
+        """Commits and closes. Closing again does nothing."""
+        try:
+            if self._handle is not None:
+                self.commit()
+        finally:
+            self.abort()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, exception_type: object, *rest: object) -> None:
+        if exception_type is None:
+            self.close()
+        else:
+            self.abort()
+
+
+class Stream:
+    """The rows of one array, from `Writer.stream`."""
+
+    __module__ = "arraystash"
+
+    def __init__(self, writer: Writer) -> None:
+        self._writer: Writer | None = writer
+
+    def append(self, block: Array) -> None:
+        """Adds rows. They are cast within their kind; an integer that does not fit is an error."""
+        if self._writer is None:
+            raise ValueError("this Stream has ended")
+        self._writer._call(_native.stream_append, _arrays.describe_input(block))
+
+
+def create(
+    path: Path,
+    mode: Literal["x", "w", "a"] = "x",
+    *,
+    format: str | None = None,
+    max_error: float | None = None,
+    codec: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    max_shard_size: int | str | None = None,
+    threads: int | None = None,
+) -> Writer:
+    """Starts a file: npy, npz or raw, by its suffix or by `format`.
+
+    Args:
+        mode: "x" refuses an existing file, "w" replaces it on commit, "a" adds to it or creates it.
+        codec: "deflate" compresses an npz.
+        max_error, metadata, max_shard_size: refused, as these formats cannot honour them.
+    """
+    encoded = encode_path(path)
+    name = os.fsdecode(encoded)
+    if mode not in _MODES:
+        raise ValueError(f'mode must be "x", "w" or "a", not {mode!r}')
+    check_threads(threads)
+    for option, value in (
+        ("max_error", max_error),
+        ("metadata", metadata),
+        ("max_shard_size", max_shard_size),
+    ):
+        if value:
+            raise UnsupportedError(f"{name}: npy, npz and raw files cannot honour {option}")
+    handle = _native.writer_open(encoded, _MODES[mode], format, codec, thread_count(threads))
+    return Writer(handle, name)

@@ -1,0 +1,1 @@
+"""Other projects' reader classes, with their names and arguments, on arraystash's engine."""

@@ -1,0 +1,89 @@
+/* The extension module: glue between the public C header and the typed package. It uses the limited
+ * API and no NumPy. An array crosses as (buffer, type name, shape), and a handle as a capsule, which
+ * a running call keeps alive whatever other threads close. */
+#ifndef ARRAYSTASH_NATIVE_H
+#define ARRAYSTASH_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "arraystash.h"
+
+#include <errno.h>
+#include <string.h>
+
+/* Runs a library call without the GIL. */
+#define RELEASED(status, call)                                                                     \
+    do {                                                                                           \
+        PyThreadState *saved = PyEval_SaveThread();                                                \
+        (status) = (call);                                                                         \
+        PyEval_RestoreThread(saved);                                                               \
+    } while (0)
+
+/* ---- module.c ---- */
+
+/* Raises what matches, unless a callback has raised already. Returns NULL. */
+PyObject *raise_error(const stash_error *err);
+/* A stash_progress that lets Python's signal handlers run. */
+bool check_signals(void *context, uint64_t steps_done, uint64_t steps);
+
+/* The capsule holds `keep` for as long as it lives; its destructor must call drop_kept. */
+PyObject *new_handle(void *pointer, const char *name, PyCapsule_Destructor destroy, PyObject *keep);
+void drop_kept(PyObject *capsule);
+
+/* Keys that are not UTF-8 cross with surrogate escapes, as file names do. */
+PyObject *key_to_python(const char *key, size_t size);
+PyObject *key_to_bytes(PyObject *key);
+
+/* ---- arrays.c ---- */
+
+int add_buffer_type(PyObject *module);
+PyObject *shape_to_python(const uint64_t *shape, int rank);
+bool shape_from_python(PyObject *tuple, uint64_t *shape, int *rank);
+/* Takes the array over. */
+PyObject *array_to_python(stash_array *array);
+/* The same, read-only and with its strides added. `keep` outlives it. */
+PyObject *view_to_python(stash_array *array, const int64_t *strides, PyObject *keep);
+/* Takes over the value's arrays, and passes each through wrap(buffer, type name, shape). */
+PyObject *value_to_python(const stash_value *value, PyObject *wrap);
+
+typedef struct lent_array {
+    stash_array array;
+    Py_buffer buffer;
+} lent_array;
+
+/* From (buffer, type name, shape). Release the buffer afterwards. */
+bool borrow_array(PyObject *described, bool writable, lent_array *lent);
+
+/* ---- options.c ---- */
+
+typedef struct read_call {
+    stash_read_options options;
+    lent_array out;
+    double pad;
+    stash_array result;
+    stash_error err;
+} read_call;
+
+/* From (dtype, normalize, field, out, pad, threads). */
+bool begin_read(read_call *call, PyObject *options);
+/* Gives the result, None if it went to `out`, or NULL after raising. */
+PyObject *end_read(read_call *call, stash_status status);
+/* An "O&" converter for a slice's bound. None leaves it as it is, and a huge number is clipped. */
+int slice_bound(PyObject *object, void *bound);
+
+typedef struct open_call {
+    PyObject *source_list; /* borrowed */
+    stash_source *sources; /* free with PyMem_Free */
+    size_t count;
+    stash_open_options options;
+    uint64_t row_shape[STASH_MAX_RANK];
+} open_call;
+
+bool parse_open(open_call *call, PyObject *args);
+
+extern PyMethodDef store_functions[];
+extern PyMethodDef table_functions[];
+extern PyMethodDef writer_functions[];
+
+#endif

@@ -1,0 +1,354 @@
+/* stash_store. */
+#include "native.h"
+
+#define STORE "arraystash.Store"
+#define SCAN "arraystash.Scan"
+
+static void destroy_store(PyObject *capsule)
+{
+    stash_store_close(PyCapsule_GetPointer(capsule, STORE));
+    drop_kept(capsule);
+}
+
+static PyObject *wrap_store(stash_store *store, stash_status status, const stash_error *err,
+                            PyObject *sources)
+{
+    PyObject *handle =
+        status == STASH_OK ? new_handle(store, STORE, destroy_store, sources) : raise_error(err);
+    if (!handle)
+        stash_store_close(store);
+    return handle;
+}
+
+typedef struct handle {
+    stash_store *store;
+    PyObject *capsule;
+} handle;
+
+static int as_store(PyObject *object, void *out)
+{
+    *(handle *)out = (handle){PyCapsule_GetPointer(object, STORE), object};
+    return ((handle *)out)->store != NULL;
+}
+
+/* A str is a key, and an int a position. */
+static bool find(const stash_store *store, PyObject *key, int64_t *position)
+{
+    if (!PyUnicode_Check(key)) {
+        if (!PyIndex_Check(key))
+            return PyErr_Format(PyExc_TypeError, "a key is a str and a position is an int, not %R",
+                                Py_TYPE(key));
+        *position = PyNumber_AsSsize_t(key, PyExc_IndexError);
+        return !PyErr_Occurred();
+    }
+    PyObject *bytes = key_to_bytes(key);
+    if (!bytes)
+        return false;
+    stash_error err;
+    stash_status status =
+        stash_store_index(store, PyBytes_AsString(bytes), (size_t)PyBytes_Size(bytes), position, &err);
+    Py_DECREF(bytes);
+    return status == STASH_OK || raise_error(&err);
+}
+
+/* Gives room for `columns` numbers a key, the first column being their positions. */
+static int64_t *find_all(const stash_store *store, PyObject *keys, size_t columns, size_t *count)
+{
+    *count = (size_t)PyTuple_Size(keys);
+    int64_t *positions = PyMem_Calloc(*count * columns, sizeof *positions);
+    if (!positions)
+        return (int64_t *)PyErr_NoMemory();
+    for (size_t i = 0; i < *count; i++) {
+        if (!find(store, PyTuple_GetItem(keys, (Py_ssize_t)i), &positions[i])) {
+            PyMem_Free(positions);
+            return NULL;
+        }
+    }
+    return positions;
+}
+
+static PyObject *store_open(PyObject *module, PyObject *args)
+{
+    open_call call;
+    if (!parse_open(&call, args))
+        return NULL;
+    stash_store *store;
+    stash_error err;
+    stash_status status;
+    RELEASED(status, stash_store_open_sources(&store, call.sources, call.count, &call.options, &err));
+    PyMem_Free(call.sources);
+    return wrap_store(store, status, &err, call.source_list);
+}
+
+static PyObject *store_refresh(PyObject *module, PyObject *capsule)
+{
+    handle h;
+    if (!as_store(capsule, &h))
+        return NULL;
+    stash_store *fresh;
+    stash_error err;
+    stash_status status;
+    RELEASED(status, stash_store_refresh(&fresh, h.store, &err));
+    return wrap_store(fresh, status, &err, PyCapsule_GetContext(capsule));
+}
+
+static PyObject *store_select(PyObject *module, PyObject *args)
+{
+    handle h;
+    PyObject *keys;
+    size_t count;
+    if (!PyArg_ParseTuple(args, "O&O!", as_store, &h, &PyTuple_Type, &keys))
+        return NULL;
+    int64_t *positions = find_all(h.store, keys, 1, &count);
+    if (!positions)
+        return NULL;
+    stash_store *selection;
+    stash_error err;
+    stash_status status;
+    RELEASED(status, stash_store_select(&selection, h.store, positions, count, &err));
+    PyMem_Free(positions);
+    return wrap_store(selection, status, &err, PyCapsule_GetContext(h.capsule));
+}
+
+static PyObject *store_count(PyObject *module, PyObject *capsule)
+{
+    handle h;
+    return as_store(capsule, &h) ? PyLong_FromLongLong(stash_store_count(h.store)) : NULL;
+}
+
+static PyObject *store_key(PyObject *module, PyObject *args)
+{
+    handle h;
+    PyObject *key;
+    int64_t position;
+    size_t size;
+    if (!PyArg_ParseTuple(args, "O&O", as_store, &h, &key) || !find(h.store, key, &position))
+        return NULL;
+    const char *text = stash_store_key(h.store, position, &size);
+    return text ? key_to_python(text, size)
+                : PyErr_Format(PyExc_IndexError, "position %lld is out of range for %lld items",
+                               (long long)position, (long long)stash_store_count(h.store));
+}
+
+static PyObject *store_index(PyObject *module, PyObject *args)
+{
+    handle h;
+    PyObject *key;
+    int64_t position;
+    if (!PyArg_ParseTuple(args, "O&U", as_store, &h, &key) || !find(h.store, key, &position))
+        return NULL;
+    return PyLong_FromLongLong(position);
+}
+
+static PyObject *store_metadata(PyObject *module, PyObject *capsule)
+{
+    handle h;
+    return as_store(capsule, &h) ? value_to_python(stash_store_metadata(h.store), NULL) : NULL;
+}
+
+static PyObject *store_info(PyObject *module, PyObject *args)
+{
+    handle h;
+    PyObject *key;
+    const char *field;
+    int64_t position;
+    if (!PyArg_ParseTuple(args, "O&Oz", as_store, &h, &key, &field) || !find(h.store, key, &position))
+        return NULL;
+    stash_item_info info = {.struct_size = sizeof info};
+    stash_error err;
+    stash_status status;
+    RELEASED(status, stash_store_info(h.store, position, field, &info, &err));
+    if (status != STASH_OK)
+        return raise_error(&err);
+    PyObject *described = Py_BuildValue(
+        "(sNsKsN)", info.array.type_name, shape_to_python(info.array.shape, info.array.rank), info.codec,
+        (unsigned long long)info.stored_bytes, info.format, PyUnicode_DecodeFSDefault(info.path));
+    stash_array_release(&info.array);
+    return described;
+}
+
+/* Gives a bytearray of int64. */
+static PyObject *store_lengths(PyObject *module, PyObject *args)
+{
+    handle h;
+    PyObject *options;
+    read_call call;
+    if (!PyArg_ParseTuple(args, "O&O", as_store, &h, &options) || !begin_read(&call, options))
+        return NULL;
+    PyObject *lengths =
+        PyByteArray_FromStringAndSize(NULL, stash_store_count(h.store) * (Py_ssize_t)sizeof(int64_t));
+    if (!lengths)
+        return NULL;
+    int64_t *numbers = (int64_t *)PyByteArray_AsString(lengths);
+    stash_status status;
+    RELEASED(status, stash_store_lengths(h.store, &call.options, numbers, &call.err));
+    if (status == STASH_OK)
+        return lengths;
+    Py_DECREF(lengths);
+    return raise_error(&call.err);
+}
+
+static PyObject *store_read(PyObject *module, PyObject *args)
+{
+    handle h;
+    PyObject *key;
+    PyObject *options;
+    int64_t position;
+    int64_t start = 0;
+    int64_t stop = STASH_END;
+    read_call call;
+    if (!PyArg_ParseTuple(args, "O&OO&O&O", as_store, &h, &key, slice_bound, &start, slice_bound, &stop,
+                          &options) ||
+        !find(h.store, key, &position) || !begin_read(&call, options))
+        return NULL;
+    stash_status status;
+    RELEASED(status,
+             stash_store_read(h.store, position, start, stop, &call.options, &call.result, &call.err));
+    return end_read(&call, status);
+}
+
+static bool parse_bounds(PyObject *tuple, int64_t *bounds, size_t count, int64_t open_bound)
+{
+    if (tuple != Py_None && (size_t)PyTuple_Size(tuple) != count)
+        return PyErr_Format(PyExc_ValueError, "there are %zu keys, but %zd starts or stops", count,
+                            PyTuple_Size(tuple));
+    for (size_t i = 0; i < count; i++) {
+        bounds[i] = open_bound;
+        if (tuple != Py_None && !slice_bound(PyTuple_GetItem(tuple, (Py_ssize_t)i), &bounds[i]))
+            return false;
+    }
+    return true;
+}
+
+/* Gives the array, and the lengths as a bytearray of int64. */
+static PyObject *store_batch(PyObject *module, PyObject *args)
+{
+    handle h;
+    PyObject *keys, *start_list, *stop_list, *options;
+    size_t count;
+    if (!PyArg_ParseTuple(args, "O&O!OOO", as_store, &h, &PyTuple_Type, &keys, &start_list, &stop_list,
+                          &options))
+        return NULL;
+    int64_t *positions = find_all(h.store, keys, 4, &count);
+    if (!positions)
+        return NULL;
+    int64_t *starts = positions + count;
+    int64_t *stops = starts + count;
+    int64_t *lengths = stops + count;
+    PyObject *both = NULL;
+    read_call call;
+    if (parse_bounds(start_list, starts, count, 0) && parse_bounds(stop_list, stops, count, STASH_END) &&
+        begin_read(&call, options)) {
+        stash_status status;
+        RELEASED(status, stash_store_batch(h.store, positions, starts, stops, count, &call.options,
+                                           &call.result, lengths, &call.err));
+        PyObject *array = end_read(&call, status);
+        if (array)
+            both = Py_BuildValue("(NN)", array,
+                                 PyByteArray_FromStringAndSize((const char *)lengths,
+                                                               (Py_ssize_t)(count * sizeof *lengths)));
+    }
+    PyMem_Free(positions);
+    return both;
+}
+
+static PyObject *hand_over_value(stash_value *value, stash_status status, const stash_error *err,
+                                 PyObject *wrap)
+{
+    PyObject *converted = status == STASH_OK ? value_to_python(value, wrap) : raise_error(err);
+    stash_value_free(value);
+    return converted;
+}
+
+static PyObject *store_read_many(PyObject *module, PyObject *args)
+{
+    handle h;
+    PyObject *keys, *options, *wrap;
+    size_t count;
+    read_call call;
+    if (!PyArg_ParseTuple(args, "O&O!OO", as_store, &h, &PyTuple_Type, &keys, &options, &wrap) ||
+        !begin_read(&call, options))
+        return NULL;
+    int64_t *positions = find_all(h.store, keys, 1, &count);
+    if (!positions)
+        return NULL;
+    stash_value *items;
+    stash_status status;
+    RELEASED(status, stash_store_read_many(h.store, positions, count, &call.options, &items, &call.err));
+    PyMem_Free(positions);
+    return hand_over_value(items, status, &call.err, wrap);
+}
+
+static PyObject *store_view(PyObject *module, PyObject *args)
+{
+    handle h;
+    PyObject *key;
+    PyObject *options;
+    int64_t position;
+    read_call call;
+    if (!PyArg_ParseTuple(args, "O&OO", as_store, &h, &key, &options) ||
+        !find(h.store, key, &position) || !begin_read(&call, options))
+        return NULL;
+    int64_t strides[STASH_MAX_RANK];
+    stash_status status;
+    RELEASED(status, stash_store_view(h.store, position, &call.options, &call.result, strides, &call.err));
+    if (status != STASH_OK)
+        return raise_error(&call.err);
+    return view_to_python(&call.result, strides, PyCapsule_GetContext(h.capsule));
+}
+
+static void destroy_scan(PyObject *capsule)
+{
+    stash_scan_close(PyCapsule_GetPointer(capsule, SCAN));
+    drop_kept(capsule);
+}
+
+static PyObject *store_scan(PyObject *module, PyObject *args)
+{
+    handle h;
+    unsigned long long read_ahead;
+    if (!PyArg_ParseTuple(args, "O&K", as_store, &h, &read_ahead))
+        return NULL;
+    stash_scan *scan;
+    stash_error err;
+    if (stash_store_scan(&scan, h.store, read_ahead, &err) != STASH_OK)
+        return raise_error(&err);
+    PyObject *capsule = new_handle(scan, SCAN, destroy_scan, h.capsule);
+    if (!capsule)
+        stash_scan_close(scan);
+    return capsule;
+}
+
+static PyObject *scan_next(PyObject *module, PyObject *args)
+{
+    PyObject *capsule, *options, *wrap;
+    read_call call;
+    if (!PyArg_ParseTuple(args, "OOO", &capsule, &options, &wrap) || !begin_read(&call, options))
+        return NULL;
+    stash_scan *scan = PyCapsule_GetPointer(capsule, SCAN);
+    if (!scan)
+        return NULL;
+    stash_value *item;
+    stash_status status;
+    RELEASED(status, stash_scan_next(scan, &call.options, &item, &call.err));
+    return hand_over_value(item, status, &call.err, wrap);
+}
+
+PyMethodDef store_functions[] = {
+    {"store_open", store_open, METH_VARARGS},
+    {"store_refresh", store_refresh, METH_O},
+    {"store_select", store_select, METH_VARARGS},
+    {"store_count", store_count, METH_O},
+    {"store_key", store_key, METH_VARARGS},
+    {"store_index", store_index, METH_VARARGS},
+    {"store_metadata", store_metadata, METH_O},
+    {"store_info", store_info, METH_VARARGS},
+    {"store_lengths", store_lengths, METH_VARARGS},
+    {"store_read", store_read, METH_VARARGS},
+    {"store_batch", store_batch, METH_VARARGS},
+    {"store_read_many", store_read_many, METH_VARARGS},
+    {"store_view", store_view, METH_VARARGS},
+    {"store_scan", store_scan, METH_VARARGS},
+    {"scan_next", scan_next, METH_VARARGS},
+    {NULL},
+};

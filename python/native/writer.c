@@ -1,0 +1,136 @@
+/* stash_writer. The package holds a lock around these calls, and passes keys as bytes. */
+#include "native.h"
+
+#define WRITER "arraystash.Writer"
+
+static void destroy_writer(PyObject *capsule)
+{
+    stash_writer_close(PyCapsule_GetPointer(capsule, WRITER));
+}
+
+static int as_writer(PyObject *object, void *out)
+{
+    *(stash_writer **)out = PyCapsule_GetPointer(object, WRITER);
+    return *(stash_writer **)out != NULL;
+}
+
+static PyObject *none_or_raise(stash_status status, const stash_error *err)
+{
+    return status == STASH_OK ? Py_NewRef(Py_None) : raise_error(err);
+}
+
+static PyObject *writer_open(PyObject *module, PyObject *args)
+{
+    const char *path;
+    int mode;
+    stash_write_options options = {.struct_size = sizeof options, .progress = check_signals};
+    if (!PyArg_ParseTuple(args, "yizzI", &path, &mode, &options.format, &options.codec, &options.threads))
+        return NULL;
+    options.mode = (stash_write_mode)mode;
+    stash_writer *writer;
+    stash_error err;
+    stash_status status;
+    RELEASED(status, stash_writer_open(&writer, path, &options, &err));
+    PyObject *handle =
+        status == STASH_OK ? new_handle(writer, WRITER, destroy_writer, NULL) : raise_error(&err);
+    if (!handle)
+        stash_writer_close(writer);
+    return handle;
+}
+
+typedef stash_status (*keyed_call)(stash_writer *, const char *, size_t, const stash_array *,
+                                   stash_error *);
+
+static PyObject *call_with_array(PyObject *args, keyed_call function)
+{
+    stash_writer *writer;
+    const char *key;
+    Py_ssize_t size;
+    PyObject *described;
+    lent_array lent;
+    if (!PyArg_ParseTuple(args, "O&z#O", as_writer, &writer, &key, &size, &described) ||
+        !borrow_array(described, false, &lent))
+        return NULL;
+    stash_error err;
+    stash_status status;
+    RELEASED(status, function(writer, key, (size_t)size, &lent.array, &err));
+    PyBuffer_Release(&lent.buffer);
+    return none_or_raise(status, &err);
+}
+
+static PyObject *writer_put(PyObject *module, PyObject *args)
+{
+    return call_with_array(args, stash_writer_put);
+}
+
+static PyObject *stream_begin(PyObject *module, PyObject *args)
+{
+    return call_with_array(args, stash_writer_stream_begin);
+}
+
+static PyObject *stream_append(PyObject *module, PyObject *args)
+{
+    stash_writer *writer;
+    PyObject *described;
+    lent_array lent;
+    if (!PyArg_ParseTuple(args, "O&O", as_writer, &writer, &described) ||
+        !borrow_array(described, false, &lent))
+        return NULL;
+    stash_error err;
+    stash_status status;
+    RELEASED(status, stash_writer_stream_append(writer, &lent.array, &err));
+    PyBuffer_Release(&lent.buffer);
+    return none_or_raise(status, &err);
+}
+
+static PyObject *call_plainly(PyObject *capsule, stash_status (*function)(stash_writer *, stash_error *))
+{
+    stash_writer *writer;
+    if (!as_writer(capsule, (void *)&writer))
+        return NULL;
+    stash_error err;
+    stash_status status;
+    RELEASED(status, function(writer, &err));
+    return none_or_raise(status, &err);
+}
+
+static PyObject *stream_end(PyObject *module, PyObject *capsule)
+{
+    return call_plainly(capsule, stash_writer_stream_end);
+}
+
+static PyObject *writer_commit(PyObject *module, PyObject *capsule)
+{
+    return call_plainly(capsule, stash_writer_commit);
+}
+
+static PyObject *stream_cancel(PyObject *module, PyObject *capsule)
+{
+    stash_writer *writer;
+    if (!as_writer(capsule, (void *)&writer))
+        return NULL;
+    stash_writer_stream_cancel(writer);
+    Py_RETURN_NONE;
+}
+
+static PyObject *writer_contains(PyObject *module, PyObject *args)
+{
+    stash_writer *writer;
+    const char *key;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "O&y#", as_writer, &writer, &key, &size))
+        return NULL;
+    return PyBool_FromLong(stash_writer_contains(writer, key, (size_t)size));
+}
+
+PyMethodDef writer_functions[] = {
+    {"writer_open", writer_open, METH_VARARGS},
+    {"writer_put", writer_put, METH_VARARGS},
+    {"writer_contains", writer_contains, METH_VARARGS},
+    {"writer_commit", writer_commit, METH_O},
+    {"stream_begin", stream_begin, METH_VARARGS},
+    {"stream_append", stream_append, METH_VARARGS},
+    {"stream_end", stream_end, METH_O},
+    {"stream_cancel", stream_cancel, METH_O},
+    {NULL},
+};
