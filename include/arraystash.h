@@ -172,7 +172,7 @@ STASH_API void stash_value_free(stash_value *value);
 /* ---- Opening ---- */
 
 typedef enum stash_io_mode {
-    STASH_IO_AUTO = 0, /* maps files for small cached reads */
+    STASH_IO_AUTO = 0, /* maps files to read what is cached */
     STASH_IO_READ = 1  /* never maps, so a file cut during a call is an error too, not a SIGBUS */
 } stash_io_mode;
 
@@ -189,7 +189,7 @@ typedef struct stash_open_options {
     const char *raw_dtype; /* the elements of headerless files: a type_name or any NumPy descr */
     const uint64_t *row_shape; /* and one of their rows; by default a single element */
     int row_rank;
-    bool packed_float4; /* give 4-bit floats as STASH_FLOAT4_E2M1FN_X2, as torch holds them */
+    bool packed_float4;      /* give 4-bit floats as STASH_FLOAT4_E2M1FN_X2, as torch holds them */
     stash_progress progress; /* for the opening only */
     void *progress_context;
     const struct stash_backend *backend; /* serves the paths; by default the local disk */
@@ -293,13 +293,10 @@ STASH_API STASH_CHECKED stash_status stash_store_read(const stash_store *store, 
                                                       stash_array *result, stash_error *err);
 /* Items padded into one array of shape (count, longest, ...). `starts`, `stops` and `lengths` hold
  * `count` numbers each, or are NULL. */
-STASH_API STASH_CHECKED stash_status stash_store_batch(const stash_store *store,
-                                                       const int64_t *positions,
-                                                       const int64_t *starts, const int64_t *stops,
-                                                       size_t count,
-                                                       const stash_read_options *options,
-                                                       stash_array *result, int64_t *lengths,
-                                                       stash_error *err);
+STASH_API STASH_CHECKED stash_status
+stash_store_batch(const stash_store *store, const int64_t *positions, const int64_t *starts,
+                  const int64_t *stops, size_t count, const stash_read_options *options,
+                  stash_array *result, int64_t *lengths, stash_error *err);
 /* Whole items, fetched together, as a list. */
 STASH_API STASH_CHECKED stash_status stash_store_read_many(const stash_store *store,
                                                            const int64_t *positions, size_t count,

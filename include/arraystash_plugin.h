@@ -57,6 +57,8 @@ typedef struct stash_backend {
     /* The first `size` bytes, valid past close; or NULL, and the library reads instead. */
     const void *(*map)(void *context, stash_handle file, uint64_t size, stash_access access);
     void (*unmap)(void *context, const void *data, uint64_t size);
+    /* Part of a mapping has been read, and need not stay in the process's memory. */
+    void (*release_pages)(void *context, const void *data, uint64_t size);
     /* Whether this byte can be had without waiting. `mapped` is its address, or NULL. */
     bool (*is_cached)(void *context, stash_handle file, uint64_t offset, const void *mapped);
     void (*prefetch)(void *context, stash_handle file, uint64_t offset, uint64_t size);

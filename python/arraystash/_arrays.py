@@ -108,7 +108,11 @@ def wrap_torch(buffer: Any, name: str, shape: Shape) -> Array:
 def _describe_tensor(tensor: Any) -> Described:
     # An empty tensor may have strides that view() refuses.
     flat = tensor.detach().as_strided((tensor.numel(),), (1,))
-    return flat.view(sys.modules["torch"].uint8).numpy(), type_name(tensor.dtype), tuple(tensor.shape)
+    return (
+        flat.view(sys.modules["torch"].uint8).numpy(),
+        type_name(tensor.dtype),
+        tuple(tensor.shape),
+    )
 
 
 def describe_out(out: Array) -> Described:

@@ -95,7 +95,9 @@ def _native_source(source: Any) -> NativeSource:
 
 
 def native_sources(source: Source) -> tuple[NativeSource, ...]:
-    is_one = isinstance(source, (str, bytes, bytearray, memoryview, NativeSource)) or _is_file(source)
+    is_one = isinstance(source, (str, bytes, bytearray, memoryview, NativeSource)) or _is_file(
+        source
+    )
     if is_one or not isinstance(source, Iterable):
         return (_native_source(source),)
     return tuple(map(_native_source, source))

@@ -36,7 +36,9 @@ class Writer:
     def _call(self, function: Any, *arguments: Any) -> Any:
         # Checked before the lock, which a fork may have copied while it was held.
         if self._process != os.getpid():
-            raise ValueError(f"{self._path}: this Writer belongs to the parent of this forked process")
+            raise ValueError(
+                f"{self._path}: this Writer belongs to the parent of this forked process"
+            )
         with self._lock:
             if self._handle is None:
                 raise ValueError(f"{self._path}: this Writer is closed")

@@ -62,8 +62,9 @@ bool shape_from_python(PyObject *tuple, uint64_t *shape, int *rank)
     for (Py_ssize_t i = 0; i < count; i++) {
         Py_ssize_t extent = PyNumber_AsSsize_t(PyTuple_GetItem(tuple, i), PyExc_ValueError);
         if (extent < 0)
-            return PyErr_Occurred() ? false
-                                    : PyErr_Format(PyExc_ValueError, "the shape %R is negative", tuple);
+            return PyErr_Occurred()
+                       ? false
+                       : PyErr_Format(PyExc_ValueError, "the shape %R is negative", tuple);
         shape[i] = (uint64_t)extent;
     }
     *rank = (int)count;
@@ -82,7 +83,8 @@ static PyObject *own(stash_array *array, size_t extent, PyObject *keep)
     made->keep = Py_XNewRef(keep);
     *array = (stash_array){0};
     const char *type_name = made->array.type_name;
-    return Py_BuildValue("(NsN)", made, type_name, shape_to_python(made->array.shape, made->array.rank));
+    return Py_BuildValue("(NsN)", made, type_name,
+                         shape_to_python(made->array.shape, made->array.rank));
 }
 
 PyObject *array_to_python(stash_array *array)
@@ -97,8 +99,9 @@ PyObject *view_to_python(stash_array *array, const int64_t *strides, PyObject *k
     for (int i = 0; i < rank; i++)
         extent += (array->shape[i] - 1) * (size_t)strides[i];
     PyObject *described = own(array, array->bytes > 0 ? extent : 0, keep);
-    return described ? Py_BuildValue("(NN)", described, shape_to_python((const uint64_t *)strides, rank))
-                     : NULL;
+    return described
+               ? Py_BuildValue("(NN)", described, shape_to_python((const uint64_t *)strides, rank))
+               : NULL;
 }
 
 static PyObject *dict_to_python(const stash_value *value, PyObject *wrap)

@@ -110,7 +110,8 @@ static PyObject *features(PyObject *module, PyObject *unused)
 
 static int set_up(PyObject *module)
 {
-    bool failed = add_buffer_type(module) < 0 || PyModule_AddFunctions(module, store_functions) < 0 ||
+    bool failed = add_buffer_type(module) < 0 ||
+                  PyModule_AddFunctions(module, store_functions) < 0 ||
                   PyModule_AddFunctions(module, table_functions) < 0 ||
                   PyModule_AddFunctions(module, writer_functions) < 0 ||
                   PyModule_AddStringConstant(module, "version", stash_version()) < 0;

@@ -1,6 +1,6 @@
 /* The extension module: glue between the public C header and the typed package. It uses the limited
- * API and no NumPy. An array crosses as (buffer, type name, shape), and a handle as a capsule, which
- * a running call keeps alive whatever other threads close. */
+ * API and no NumPy. An array crosses as (buffer, type name, shape), and a handle as a capsule,
+ * which a running call keeps alive whatever other threads close. */
 #ifndef ARRAYSTASH_NATIVE_H
 #define ARRAYSTASH_NATIVE_H
 

@@ -15,8 +15,8 @@ bool begin_read(read_call *call, PyObject *options)
     ours->normalize = (stash_normalize)normalize;
     ours->dtype = stash_dtype_from_name(dtype);
     if (dtype && ours->dtype == STASH_AS_STORED)
-        return PyErr_Format(PyExc_ValueError, "dtype must be a numeric type in native byte order, not %s",
-                            dtype);
+        return PyErr_Format(PyExc_ValueError,
+                            "dtype must be a numeric type in native byte order, not %s", dtype);
     if (pad != Py_None) {
         call->pad = PyFloat_AsDouble(pad);
         ours->pad = &call->pad;
@@ -69,7 +69,8 @@ static int optional_path(PyObject *object, void *path)
     return object == Py_None || PyBytes_AsStringAndSize(object, (char **)path, NULL) == 0;
 }
 
-/* From (path, content, size, format, dtype, rows); the content is a memoryview, a function or None. */
+/* From (path, content, size, format, dtype, rows); the content is a memoryview, a function or None.
+ */
 static bool parse_source(PyObject *tuple, stash_source *source)
 {
     PyObject *content;
@@ -99,10 +100,10 @@ bool parse_open(open_call *call, PyObject *args)
     PyObject *row_shape;
     int never_maps;
     int packed_float4;
-    if (!PyArg_ParseTuple(args, "O!zIpO&O&O&zOp", &PyTuple_Type, &call->source_list, &options->format,
-                          &options->threads, &never_maps, optional_path, &options->root, optional_path,
-                          &options->prefix, optional_path, &options->key, &options->raw_dtype,
-                          &row_shape, &packed_float4))
+    if (!PyArg_ParseTuple(args, "O!zIpO&O&O&zOp", &PyTuple_Type, &call->source_list,
+                          &options->format, &options->threads, &never_maps, optional_path,
+                          &options->root, optional_path, &options->prefix, optional_path,
+                          &options->key, &options->raw_dtype, &row_shape, &packed_float4))
         return false;
     options->io = never_maps ? STASH_IO_READ : STASH_IO_AUTO;
     options->packed_float4 = packed_float4;

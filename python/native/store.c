@@ -45,8 +45,8 @@ static bool find(const stash_store *store, PyObject *key, int64_t *position)
     if (!bytes)
         return false;
     stash_error err;
-    stash_status status =
-        stash_store_index(store, PyBytes_AsString(bytes), (size_t)PyBytes_Size(bytes), position, &err);
+    stash_status status = stash_store_index(store, PyBytes_AsString(bytes),
+                                            (size_t)PyBytes_Size(bytes), position, &err);
     Py_DECREF(bytes);
     return status == STASH_OK || raise_error(&err);
 }
@@ -75,7 +75,8 @@ static PyObject *store_open(PyObject *module, PyObject *args)
     stash_store *store;
     stash_error err;
     stash_status status;
-    RELEASED(status, stash_store_open_sources(&store, call.sources, call.count, &call.options, &err));
+    RELEASED(status,
+             stash_store_open_sources(&store, call.sources, call.count, &call.options, &err));
     PyMem_Free(call.sources);
     return wrap_store(store, status, &err, call.source_list);
 }
@@ -152,7 +153,8 @@ static PyObject *store_info(PyObject *module, PyObject *args)
     PyObject *key;
     const char *field;
     int64_t position;
-    if (!PyArg_ParseTuple(args, "O&Oz", as_store, &h, &key, &field) || !find(h.store, key, &position))
+    if (!PyArg_ParseTuple(args, "O&Oz", as_store, &h, &key, &field) ||
+        !find(h.store, key, &position))
         return NULL;
     stash_item_info info = {.struct_size = sizeof info};
     stash_error err;
@@ -160,9 +162,10 @@ static PyObject *store_info(PyObject *module, PyObject *args)
     RELEASED(status, stash_store_info(h.store, position, field, &info, &err));
     if (status != STASH_OK)
         return raise_error(&err);
-    PyObject *described = Py_BuildValue(
-        "(sNsKsN)", info.array.type_name, shape_to_python(info.array.shape, info.array.rank), info.codec,
-        (unsigned long long)info.stored_bytes, info.format, PyUnicode_DecodeFSDefault(info.path));
+    PyObject *described = Py_BuildValue("(sNsKsN)", info.array.type_name,
+                                        shape_to_python(info.array.shape, info.array.rank),
+                                        info.codec, (unsigned long long)info.stored_bytes,
+                                        info.format, PyUnicode_DecodeFSDefault(info.path));
     stash_array_release(&info.array);
     return described;
 }
@@ -175,8 +178,8 @@ static PyObject *store_lengths(PyObject *module, PyObject *args)
     read_call call;
     if (!PyArg_ParseTuple(args, "O&O", as_store, &h, &options) || !begin_read(&call, options))
         return NULL;
-    PyObject *lengths =
-        PyByteArray_FromStringAndSize(NULL, stash_store_count(h.store) * (Py_ssize_t)sizeof(int64_t));
+    PyObject *lengths = PyByteArray_FromStringAndSize(NULL, stash_store_count(h.store) *
+                                                                (Py_ssize_t)sizeof(int64_t));
     if (!lengths)
         return NULL;
     int64_t *numbers = (int64_t *)PyByteArray_AsString(lengths);
@@ -197,13 +200,13 @@ static PyObject *store_read(PyObject *module, PyObject *args)
     int64_t start = 0;
     int64_t stop = STASH_END;
     read_call call;
-    if (!PyArg_ParseTuple(args, "O&OO&O&O", as_store, &h, &key, slice_bound, &start, slice_bound, &stop,
-                          &options) ||
+    if (!PyArg_ParseTuple(args, "O&OO&O&O", as_store, &h, &key, slice_bound, &start, slice_bound,
+                          &stop, &options) ||
         !find(h.store, key, &position) || !begin_read(&call, options))
         return NULL;
     stash_status status;
-    RELEASED(status,
-             stash_store_read(h.store, position, start, stop, &call.options, &call.result, &call.err));
+    RELEASED(status, stash_store_read(h.store, position, start, stop, &call.options, &call.result,
+                                      &call.err));
     return end_read(&call, status);
 }
 
@@ -226,8 +229,8 @@ static PyObject *store_batch(PyObject *module, PyObject *args)
     handle h;
     PyObject *keys, *start_list, *stop_list, *options;
     size_t count;
-    if (!PyArg_ParseTuple(args, "O&O!OOO", as_store, &h, &PyTuple_Type, &keys, &start_list, &stop_list,
-                          &options))
+    if (!PyArg_ParseTuple(args, "O&O!OOO", as_store, &h, &PyTuple_Type, &keys, &start_list,
+                          &stop_list, &options))
         return NULL;
     int64_t *positions = find_all(h.store, keys, 4, &count);
     if (!positions)
@@ -237,16 +240,16 @@ static PyObject *store_batch(PyObject *module, PyObject *args)
     int64_t *lengths = stops + count;
     PyObject *both = NULL;
     read_call call;
-    if (parse_bounds(start_list, starts, count, 0) && parse_bounds(stop_list, stops, count, STASH_END) &&
-        begin_read(&call, options)) {
+    if (parse_bounds(start_list, starts, count, 0) &&
+        parse_bounds(stop_list, stops, count, STASH_END) && begin_read(&call, options)) {
         stash_status status;
         RELEASED(status, stash_store_batch(h.store, positions, starts, stops, count, &call.options,
                                            &call.result, lengths, &call.err));
         PyObject *array = end_read(&call, status);
         if (array)
             both = Py_BuildValue("(NN)", array,
-                                 PyByteArray_FromStringAndSize((const char *)lengths,
-                                                               (Py_ssize_t)(count * sizeof *lengths)));
+                                 PyByteArray_FromStringAndSize(
+                                     (const char *)lengths, (Py_ssize_t)(count * sizeof *lengths)));
     }
     PyMem_Free(positions);
     return both;
@@ -274,7 +277,8 @@ static PyObject *store_read_many(PyObject *module, PyObject *args)
         return NULL;
     stash_value *items;
     stash_status status;
-    RELEASED(status, stash_store_read_many(h.store, positions, count, &call.options, &items, &call.err));
+    RELEASED(status,
+             stash_store_read_many(h.store, positions, count, &call.options, &items, &call.err));
     PyMem_Free(positions);
     return hand_over_value(items, status, &call.err, wrap);
 }
@@ -291,7 +295,8 @@ static PyObject *store_view(PyObject *module, PyObject *args)
         return NULL;
     int64_t strides[STASH_MAX_RANK];
     stash_status status;
-    RELEASED(status, stash_store_view(h.store, position, &call.options, &call.result, strides, &call.err));
+    RELEASED(status,
+             stash_store_view(h.store, position, &call.options, &call.result, strides, &call.err));
     if (status != STASH_OK)
         return raise_error(&call.err);
     return view_to_python(&call.result, strides, PyCapsule_GetContext(h.capsule));

@@ -34,7 +34,8 @@ static PyObject *table_open(PyObject *module, PyObject *args)
     stash_table *table;
     stash_error err;
     stash_status status;
-    RELEASED(status, stash_table_open_sources(&table, call.sources, call.count, &call.options, &err));
+    RELEASED(status,
+             stash_table_open_sources(&table, call.sources, call.count, &call.options, &err));
     PyMem_Free(call.sources);
     return wrap_table(table, status, &err, call.source_list);
 }
@@ -69,8 +70,8 @@ static PyObject *table_read(PyObject *module, PyObject *args)
     int64_t start = 0;
     int64_t stop = STASH_END;
     read_call call;
-    if (!PyArg_ParseTuple(args, "O&O&O&O", as_table, &table, slice_bound, &start, slice_bound, &stop,
-                          &options) ||
+    if (!PyArg_ParseTuple(args, "O&O&O&O", as_table, &table, slice_bound, &start, slice_bound,
+                          &stop, &options) ||
         !begin_read(&call, options))
         return NULL;
     stash_status status;
@@ -136,8 +137,8 @@ static PyObject *table_sample(PyObject *module, PyObject *args)
         return NULL;
     stash_error err;
     stash_status status;
-    RELEASED(status,
-             stash_table_sample(table, (size_t)ids.len / sizeof(int64_t), seed, replace, ids.buf, &err));
+    RELEASED(status, stash_table_sample(table, (size_t)ids.len / sizeof(int64_t), seed, replace,
+                                        ids.buf, &err));
     PyBuffer_Release(&ids);
     return status == STASH_OK ? Py_NewRef(Py_None) : raise_error(&err);
 }
@@ -154,8 +155,8 @@ static PyObject *table_batches(PyObject *module, PyObject *args)
     int64_t size = 0;
     int64_t start = 0;
     int64_t stop = STASH_END;
-    if (!PyArg_ParseTuple(args, "O&O&O&O&", as_table, &table, slice_bound, &size, slice_bound, &start,
-                          slice_bound, &stop))
+    if (!PyArg_ParseTuple(args, "O&O&O&O&", as_table, &table, slice_bound, &size, slice_bound,
+                          &start, slice_bound, &stop))
         return NULL;
     stash_batches *batches;
     stash_error err;

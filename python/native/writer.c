@@ -24,7 +24,8 @@ static PyObject *writer_open(PyObject *module, PyObject *args)
     const char *path;
     int mode;
     stash_write_options options = {.struct_size = sizeof options, .progress = check_signals};
-    if (!PyArg_ParseTuple(args, "yizzI", &path, &mode, &options.format, &options.codec, &options.threads))
+    if (!PyArg_ParseTuple(args, "yizzI", &path, &mode, &options.format, &options.codec,
+                          &options.threads))
         return NULL;
     options.mode = (stash_write_mode)mode;
     stash_writer *writer;
@@ -83,7 +84,8 @@ static PyObject *stream_append(PyObject *module, PyObject *args)
     return none_or_raise(status, &err);
 }
 
-static PyObject *call_plainly(PyObject *capsule, stash_status (*function)(stash_writer *, stash_error *))
+static PyObject *call_plainly(PyObject *capsule,
+                              stash_status (*function)(stash_writer *, stash_error *))
 {
     stash_writer *writer;
     if (!as_writer(capsule, (void *)&writer))

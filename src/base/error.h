@@ -28,7 +28,8 @@ static inline stash_status stash_fail_os(stash_error *err, int os_error, const c
 }
 
 /* These are macros so that compilers and analysers see which status comes back. */
-#define stash_fail(err, status, ...) (stash_error_set(err, status, __VA_ARGS__), (stash_status)(status))
+#define stash_fail(err, status, ...)                                                               \
+    (stash_error_set(err, status, __VA_ARGS__), (stash_status)(status))
 #define stash_fail_memory(err) stash_fail(err, STASH_NO_MEMORY, "out of memory")
 
 #define STASH_TRY(call)                                                                            \

@@ -15,10 +15,10 @@ stash_json stash_json_start(char *text, size_t size, const char *path, uint64_t 
 bool stash_json_expected(stash_json *json, const char *what)
 {
     if (json->status == STASH_OK)
-        json->status =
-            stash_fail(json->err, STASH_CORRUPT, "%s: invalid JSON: expected %s at byte %" PRIu64 "%s",
-                       json->path, what, json->file_offset + (uint64_t)(json->at - json->start),
-                       json->at == json->end ? ", where it ends" : "");
+        json->status = stash_fail(json->err, STASH_CORRUPT,
+                                  "%s: invalid JSON: expected %s at byte %" PRIu64 "%s", json->path,
+                                  what, json->file_offset + (uint64_t)(json->at - json->start),
+                                  json->at == json->end ? ", where it ends" : "");
     return false;
 }
 
@@ -196,8 +196,10 @@ static void number_value(stash_text number, stash_text whole, stash_value *value
 {
     bool negative = number.data[0] == '-';
     uint64_t size;
-    if (whole.data && stash_text_to_u64(whole, 10, &size) && size <= (uint64_t)INT64_MAX + negative) {
-        *value = (stash_value){.kind = STASH_KIND_INT, .integer = (int64_t)(negative ? -size : size)};
+    if (whole.data && stash_text_to_u64(whole, 10, &size) &&
+        size <= (uint64_t)INT64_MAX + negative) {
+        *value =
+            (stash_value){.kind = STASH_KIND_INT, .integer = (int64_t)(negative ? -size : size)};
     } else {
         value->kind = STASH_KIND_FLOAT;
         stash_text_to_double(number, &value->real);

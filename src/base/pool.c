@@ -7,7 +7,7 @@
 
 #include <stdatomic.h>
 
-enum { MOST_WORKERS = 63, SPIN_NANOSECONDS = 60000, POLL_MILLISECONDS = 20 };
+enum { MOST_WORKERS = 63, SPIN_NANOSECONDS = 200000, POLL_MILLISECONDS = 20 };
 
 typedef struct stash_job {
     const stash_run *run;
@@ -41,11 +41,9 @@ static void forget_workers(void)
 static void spin_while(const atomic_uint *value, bool equal, unsigned target)
 {
     uint64_t deadline = stash_nanoseconds() + SPIN_NANOSECONDS;
-    while ((atomic_load(value) == target) == equal && stash_nanoseconds() < deadline) {
-#if defined(__x86_64__)
-        __builtin_ia32_pause();
-#endif
-    }
+    /* Yielding lets the thread that is waited for run, should it share this CPU. */
+    while ((atomic_load(value) == target) == equal && stash_nanoseconds() < deadline)
+        stash_thread_yield();
 }
 
 stash_status stash_run_poll(const stash_run *run, uint64_t done, uint64_t steps, stash_error *err)

@@ -169,8 +169,8 @@ int stash_natural_compare(const char *a, const char *b)
         if (stash_is_digit(*x) && stash_is_digit(*y)) {
             stash_text m = take_number(&x);
             stash_text n = take_number(&y);
-            order = m.size == n.size ? memcmp(m.data, n.data, m.size)
-                                     : stash_compare(m.size, n.size);
+            order =
+                m.size == n.size ? memcmp(m.data, n.data, m.size) : stash_compare(m.size, n.size);
         } else {
             order = (uint8_t)*x++ - (uint8_t)*y++;
         }

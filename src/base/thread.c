@@ -82,6 +82,11 @@ uint64_t stash_fork_generation(void)
     return generation;
 }
 
+void stash_thread_yield(void)
+{
+    sched_yield();
+}
+
 uint64_t stash_nanoseconds(void)
 {
     struct timespec now;

@@ -35,6 +35,7 @@ void stash_once(stash_once_id id, void (*set_up)(void));
 
 /* Starts a detached thread that takes no signals. */
 bool stash_thread_start(void *(*run)(void *));
+void stash_thread_yield(void);
 uint64_t stash_nanoseconds(void);
 
 #endif

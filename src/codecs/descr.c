@@ -150,7 +150,8 @@ stash_status stash_shape_from_tuple(const stash_value *tuple, uint64_t *shape, i
     }
     return valid ? STASH_OK
                  : stash_fail(err, STASH_CORRUPT,
-                              "%s: bad npy header: a shape is not a tuple of numbers from 0 up", path);
+                              "%s: bad npy header: a shape is not a tuple of numbers from 0 up",
+                              path);
 }
 
 static stash_status bad_field(const builder *b, const char *fault)

@@ -91,8 +91,8 @@ static stash_status parse_integer(parser *p, stash_value *value)
     advance(p, digits);
     if (p->allows_long)
         take_here(p, "L");
-    *value = (stash_value){.kind = STASH_KIND_INT,
-                           .integer = negative ? -(int64_t)size : (int64_t)size};
+    *value =
+        (stash_value){.kind = STASH_KIND_INT, .integer = negative ? -(int64_t)size : (int64_t)size};
     return STASH_OK;
 }
 

@@ -23,10 +23,11 @@ stash_status stash_npy_header_size(const uint8_t *bytes, uint64_t total, uint64_
                                    const char *path, stash_error *err)
 {
     if (total < STASH_NPY_LEAD_SIZE)
-        return stash_fail(err, STASH_CORRUPT, "%s: cut short: %" PRIu64 " bytes are too few for npy",
-                          path, total);
+        return stash_fail(err, STASH_CORRUPT,
+                          "%s: cut short: %" PRIu64 " bytes are too few for npy", path, total);
     if (!stash_npy_has_magic(bytes, STASH_NPY_LEAD_SIZE))
-        return stash_fail(err, STASH_CORRUPT, "%s: not npy: it does not start with \\x93NUMPY", path);
+        return stash_fail(err, STASH_CORRUPT, "%s: not npy: it does not start with \\x93NUMPY",
+                          path);
     unsigned version = bytes[MAGIC_SIZE];
     if (version < 1 || version > 3 || bytes[MAGIC_SIZE + 1] != 0)
         return stash_fail(err, STASH_UNSUPPORTED, "%s: npy version %u.%u is not 1.0, 2.0 or 3.0",
@@ -66,7 +67,8 @@ static stash_status read_dict(const stash_value *dict, stash_arena *arena, stash
     const stash_value *shape = stash_value_find(dict, "shape");
     if (!descr || !order || !shape || dict->count != 3)
         return stash_fail(err, STASH_CORRUPT,
-                          "%s: bad npy header: its keys are not descr, fortran_order and shape", path);
+                          "%s: bad npy header: its keys are not descr, fortran_order and shape",
+                          path);
     if (order->kind != STASH_KIND_BOOL)
         return stash_fail(err, STASH_CORRUPT,
                           "%s: bad npy header: fortran_order is not True or False", path);
@@ -94,12 +96,11 @@ stash_status stash_npy_header_parse(const uint8_t *bytes, uint64_t total, stash_
         return stash_fail(err, STASH_CORRUPT, "%s: bad npy header: the shape %s is too large", path,
                           stash_show_shape(header->shape, header->rank).text);
     if (header->data_bytes > total - header->size)
-        return stash_fail(err, STASH_CORRUPT,
-                          "%s: cut short: %s of shape %s needs %" PRIu64
-                          " bytes of data, but there are %" PRIu64,
-                          path, header->type->name,
-                          stash_show_shape(header->shape, header->rank).text, header->data_bytes,
-                          total - header->size);
+        return stash_fail(
+            err, STASH_CORRUPT,
+            "%s: cut short: %s of shape %s needs %" PRIu64 " bytes of data, but there are %" PRIu64,
+            path, header->type->name, stash_show_shape(header->shape, header->rank).text,
+            header->data_bytes, total - header->size);
     return STASH_OK;
 }
 

@@ -31,10 +31,12 @@ static stash_status next_event(parser *p, yaml_event_t *event)
     if (p->yaml.error == YAML_MEMORY_ERROR)
         return stash_fail_memory(p->err);
     if (p->yaml.error == YAML_READER_ERROR)
-        return stash_fail(p->err, STASH_CORRUPT, "%s: invalid YAML at byte %zu: %s; save it as UTF-8",
-                          p->path, p->yaml.problem_offset, p->yaml.problem);
-    return stash_fail(p->err, STASH_CORRUPT, "%s: invalid YAML at line %zu, column %zu: %s", p->path,
-                      p->yaml.problem_mark.line + 1, p->yaml.problem_mark.column + 1, p->yaml.problem);
+        return stash_fail(p->err, STASH_CORRUPT,
+                          "%s: invalid YAML at byte %zu: %s; save it as UTF-8", p->path,
+                          p->yaml.problem_offset, p->yaml.problem);
+    return stash_fail(p->err, STASH_CORRUPT, "%s: invalid YAML at line %zu, column %zu: %s",
+                      p->path, p->yaml.problem_mark.line + 1, p->yaml.problem_mark.column + 1,
+                      p->yaml.problem);
 }
 
 static bool is_one_of(stash_text text, const char *const *words)
@@ -69,8 +71,8 @@ static bool read_number(stash_text text, stash_value *value)
     if (!stash_text_to_u64((stash_text){digits + skipped, number.size - skipped}, base, &size) ||
         size > INT64_MAX)
         return false;
-    *value = (stash_value){.kind = STASH_KIND_INT,
-                           .integer = negative ? -(int64_t)size : (int64_t)size};
+    *value =
+        (stash_value){.kind = STASH_KIND_INT, .integer = negative ? -(int64_t)size : (int64_t)size};
     return true;
 }
 
@@ -91,7 +93,8 @@ static stash_status read_scalar(const parser *p, const yaml_event_t *event, bool
     return stash_value_set_text(value, p->arena, text) ? STASH_OK : stash_fail_memory(p->err);
 }
 
-/* Merged members go first and in reverse, since the last of a repeated key is the one that counts. */
+/* Merged members go first and in reverse, since the last of a repeated key is the one that counts.
+ */
 static void merge(stash_buffer *merged, const stash_value *from)
 {
     if (from->kind == STASH_KIND_DICT)
@@ -100,7 +103,8 @@ static void merge(stash_buffer *merged, const stash_value *from)
         merge(merged, stash_value_at(from, i));
 }
 
-static stash_status read_node(parser *p, unsigned depth, bool is_key, stash_value *value, bool *ended);
+static stash_status read_node(parser *p, unsigned depth, bool is_key, stash_value *value,
+                              bool *ended);
 
 static stash_status read_children(parser *p, bool is_map, unsigned depth, stash_buffer *merged,
                                   stash_buffer *own)
@@ -128,8 +132,8 @@ static stash_status read_container(parser *p, bool is_map, unsigned depth, stash
     stash_status status = read_children(p, is_map, depth + 1, &all, &own);
     stash_buffer_append(&all, own.data, own.size);
     if (status == STASH_OK &&
-        (own.failed ||
-         !stash_value_set_children(value, is_map ? STASH_KIND_DICT : STASH_KIND_LIST, p->arena, &all)))
+        (own.failed || !stash_value_set_children(value, is_map ? STASH_KIND_DICT : STASH_KIND_LIST,
+                                                 p->arena, &all)))
         status = stash_fail_memory(p->err);
     stash_buffer_free(&all);
     stash_buffer_free(&own);
@@ -148,8 +152,8 @@ static stash_status follow_alias(parser *p, const yaml_event_t *event, stash_val
     p->nodes += found->nodes;
     if (p->nodes > p->most_nodes)
         return stash_fail(p->err, STASH_LIMIT,
-                          "%s: its aliases stand for over %zu values; write them out instead", p->path,
-                          p->most_nodes);
+                          "%s: its aliases stand for over %zu values; write them out instead",
+                          p->path, p->most_nodes);
     return STASH_OK;
 }
 
@@ -157,15 +161,16 @@ static stash_status keep_anchor(parser *p, const yaml_char_t *name, anchor made)
 {
     size_t position;
     bool is_new;
-    STASH_TRY(stash_keys_add(&p->anchor_names, stash_text_of((const char *)name), &position, &is_new,
-                             p->err));
+    STASH_TRY(stash_keys_add(&p->anchor_names, stash_text_of((const char *)name), &position,
+                             &is_new, p->err));
     if (is_new && !stash_buffer_append(&p->anchors, &made, sizeof made))
         return stash_fail_memory(p->err);
     ((anchor *)p->anchors.data)[position] = made;
     return STASH_OK;
 }
 
-static stash_status read_node(parser *p, unsigned depth, bool is_key, stash_value *value, bool *ended)
+static stash_status read_node(parser *p, unsigned depth, bool is_key, stash_value *value,
+                              bool *ended)
 {
     *value = (stash_value){0};
     *ended = false;
@@ -238,7 +243,8 @@ stash_status stash_yaml_parse(stash_text text, stash_arena *arena, stash_value *
                               const char *path, stash_error *err)
 {
     return stash_fail(err, STASH_UNSUPPORTED,
-                      "%s: this build cannot read YAML; install libyaml-dev and build it again", path);
+                      "%s: this build cannot read YAML; install libyaml-dev and build it again",
+                      path);
 }
 
 #endif

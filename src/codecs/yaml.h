@@ -1,5 +1,5 @@
-/* A YAML 1.1 document as a tree of values, on libyaml. Plain scalars are read as PyYAML reads nulls,
- * bools and numbers. An alias shares its anchor's nodes, and "<<" merges. */
+/* A YAML 1.1 document as a tree of values, on libyaml. Plain scalars are read as PyYAML reads
+ * nulls, bools and numbers. An alias shares its anchor's nodes, and "<<" merges. */
 #ifndef STASH_CODECS_YAML_H
 #define STASH_CODECS_YAML_H
 

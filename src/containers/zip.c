@@ -181,7 +181,8 @@ void stash_zip_write_local(stash_buffer *out, const stash_zip_member *member)
 {
     static const uint8_t zeros[64];
     const size_t extra = 20 + 6;
-    size_t padding = -(member->header_offset + STASH_ZIP_LOCAL_SIZE + member->name.size + extra) % 64;
+    size_t padding =
+        -(member->header_offset + STASH_ZIP_LOCAL_SIZE + member->name.size + extra) % 64;
     stash_buffer_append_le(out, LOCAL_MAGIC, 4);
     write_common(out, member, true);
     stash_buffer_append_le(out, extra + padding, 2);
@@ -195,8 +196,8 @@ void stash_zip_write_local(stash_buffer *out, const stash_zip_member *member)
 
 void stash_zip_write_entry(stash_buffer *out, const stash_zip_member *member)
 {
-    bool is_wide =
-        stash_max(stash_max(member->size, member->stored_size), member->header_offset) >= UINT32_MAX;
+    bool is_wide = stash_max(stash_max(member->size, member->stored_size), member->header_offset) >=
+                   UINT32_MAX;
     stash_buffer_append_le(out, ENTRY_MAGIC, 4);
     stash_buffer_append_le(out, 3 << 8 | ZIP64_VERSION, 2); /* made on Unix */
     write_common(out, member, is_wide);

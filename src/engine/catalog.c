@@ -53,7 +53,8 @@ static stash_status copy_sources(stash_catalog *catalog, const stash_source *giv
         STASH_TRY(stash_copy_options(source, sizeof *source, theirs, err));
         source->struct_size = sizeof *source;
         if (!source->data && !source->read && !(source->path && source->path[0]))
-            return stash_fail(err, STASH_INVALID, "source %zu has no path, data or read function", i);
+            return stash_fail(err, STASH_INVALID, "source %zu has no path, data or read function",
+                              i);
         catalog->has_read_function |= source->read != NULL;
         if (!keep_string(&catalog->arena, &source->path) ||
             !keep_string(&catalog->arena, &source->dtype) ||
@@ -87,12 +88,14 @@ static stash_status add_entries(stash_catalog *catalog, size_t index, stash_buff
     entry.io = stash_io_for_source(source);
     if (!entry.path) {
         char name[48];
-        (void)snprintf(name, sizeof name, "<%s %zu>", source->data ? "bytes" : "file object", index);
+        (void)snprintf(name, sizeof name, "<%s %zu>", source->data ? "bytes" : "file object",
+                       index);
         entry.path = stash_arena_string(&catalog->arena, name);
         entry.is_unnamed = true;
     }
-    return entry.path && stash_buffer_append(entries, &entry, sizeof entry) ? STASH_OK
-                                                                            : stash_fail_memory(err);
+    return entry.path && stash_buffer_append(entries, &entry, sizeof entry)
+               ? STASH_OK
+               : stash_fail_memory(err);
 }
 
 static stash_status list_entries(stash_catalog *catalog, stash_error *err)
@@ -121,7 +124,8 @@ static stash_status open_part(void *context, size_t index, stash_worker *worker,
 static stash_status open_parts(stash_catalog *catalog, stash_error *err)
 {
     stash_open_options *options = &catalog->options;
-    stash_run run = {catalog->has_read_function ? 1 : options->threads, options->progress, options->progress_context};
+    stash_run run = {catalog->has_read_function ? 1 : options->threads, options->progress,
+                     options->progress_context};
     options->progress = NULL;
     STASH_TRY(stash_pool_run(&run, open_part, catalog, catalog->count, err));
     size_t kept = 0;
@@ -132,10 +136,11 @@ static stash_status open_parts(stash_catalog *catalog, stash_error *err)
     }
     catalog->count = kept;
     if (kept == 0)
-        return stash_fail(err, STASH_NOT_FOUND,
-                          "%s: no file there is of a known format; give the format, or raw_dtype and "
-                          "row_shape for files with no header",
-                          catalog->sources[0].path);
+        return stash_fail(
+            err, STASH_NOT_FOUND,
+            "%s: no file there is of a known format; give the format, or raw_dtype and "
+            "row_shape for files with no header",
+            catalog->sources[0].path);
     return STASH_OK;
 }
 
@@ -186,12 +191,14 @@ stash_status stash_catalog_open(stash_catalog **catalog, const stash_source *sou
     return make(catalog, sources, count, options, (stash_hints){.for_table = for_table}, NULL, err);
 }
 
-stash_status stash_catalog_reopen(stash_catalog **catalog, const stash_catalog *old, stash_error *err)
+stash_status stash_catalog_reopen(stash_catalog **catalog, const stash_catalog *old,
+                                  stash_error *err)
 {
     stash_open_options options = old->options;
     options.struct_size = sizeof options;
     stash_hints hints = {.for_table = old->hints.for_table, .may_be_growing = true};
-    return make(catalog, old->sources, old->source_count, &options, hints, old->working_folder, err);
+    return make(catalog, old->sources, old->source_count, &options, hints, old->working_folder,
+                err);
 }
 
 void stash_catalog_release(stash_catalog *catalog)
@@ -259,7 +266,8 @@ static stash_status open_target(const stash_catalog *catalog, const stash_part *
         entry.path = paths[1];
         status = stash_part_open(target, &entry, may_map, err);
         if (status == STASH_NOT_FOUND)
-            stash_error_append(err, "; nor is there %s; root says where such paths start", paths[0]);
+            stash_error_append(err, "; nor is there %s; root says where such paths start",
+                               paths[0]);
     }
     if (status != STASH_OK)
         stash_error_append(err, " (named in %s)", from->file->path);
@@ -295,10 +303,11 @@ stash_status stash_catalog_target(stash_catalog *catalog, const stash_part *from
     stash_buffer name = {0};
     stash_buffer_append(&name, (const void *)meaning, sizeof meaning);
     stash_part *part = NULL;
-    stash_status status = stash_buffer_append(&name, reference->path, strlen(reference->path))
-                              ? find_or_open(catalog, from, reference,
-                                             (stash_text){(const char *)name.data, name.size}, &part, err)
-                              : stash_fail_memory(err);
+    stash_status status =
+        stash_buffer_append(&name, reference->path, strlen(reference->path))
+            ? find_or_open(catalog, from, reference,
+                           (stash_text){(const char *)name.data, name.size}, &part, err)
+            : stash_fail_memory(err);
     stash_buffer_free(&name);
     *target = part;
     return status == STASH_OK ? stash_part_check_declared(part, hints, err) : status;

@@ -28,8 +28,10 @@ typedef struct stash_catalog {
 } stash_catalog;
 
 stash_status stash_catalog_open(stash_catalog **catalog, const stash_source *sources, size_t count,
-                                const stash_open_options *options, bool for_table, stash_error *err);
-stash_status stash_catalog_reopen(stash_catalog **catalog, const stash_catalog *old, stash_error *err);
+                                const stash_open_options *options, bool for_table,
+                                stash_error *err);
+stash_status stash_catalog_reopen(stash_catalog **catalog, const stash_catalog *old,
+                                  stash_error *err);
 void stash_catalog_release(stash_catalog *catalog);
 
 /* The file that a reference in `from` names, opened on first use. */

@@ -49,7 +49,8 @@ static stash_status compare_sums(const block *blocks, size_t count, stash_error 
         const stash_chunk *chunk = &b->item->stored.chunk;
         crc = b->start == 0 ? b->crc : stash_crc32_join(crc, b->crc, b->size);
         if (chunk->codec == STASH_CODEC_NONE && b->start + b->size == chunk->size)
-            STASH_TRY(stash_item_blame(b->item, stash_chunk_compare_crc(chunk, crc, b->stamp, err), err));
+            STASH_TRY(
+                stash_item_blame(b->item, stash_chunk_compare_crc(chunk, crc, b->stamp, err), err));
     }
     return STASH_OK;
 }
@@ -64,8 +65,8 @@ stash_status stash_check_chunks(const stash_run *run, const stash_binding *bindi
     if (blocks.size == 0 && !blocks.failed)
         return STASH_OK;
     count = blocks.size / sizeof(block);
-    stash_status status =
-        blocks.failed ? stash_fail_memory(err) : stash_pool_run(run, sum_block, blocks.data, count, err);
+    stash_status status = blocks.failed ? stash_fail_memory(err)
+                                        : stash_pool_run(run, sum_block, blocks.data, count, err);
     if (status == STASH_OK)
         status = compare_sums((const block *)blocks.data, count, err);
     stash_buffer_free(&blocks);

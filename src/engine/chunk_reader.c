@@ -24,7 +24,8 @@ static uint64_t parking_step(const stash_chunk *chunk)
 static stash_status wrong_length(const stash_chunk *chunk, stash_error *err)
 {
     return stash_fail(err, STASH_CORRUPT,
-                      "%s: the compressed data at byte %" PRIu64 " is damaged: it does not decode to "
+                      "%s: the compressed data at byte %" PRIu64
+                      " is damaged: it does not decode to "
                       "its %" PRIu64 " bytes",
                       chunk->file->path, chunk->offset, chunk->size);
 }
@@ -84,8 +85,8 @@ static stash_status seek(stash_chunk_reader *reader, uint64_t position, stash_er
             return stash_fail_memory(err);
     }
     while ((at = progress(reader)->produced) < position)
-        STASH_TRY(
-            inflate_exactly(reader, window(reader), stash_min(position - at, STASH_WINDOW_SIZE), err));
+        STASH_TRY(inflate_exactly(reader, window(reader),
+                                  stash_min(position - at, STASH_WINDOW_SIZE), err));
     return STASH_OK;
 }
 
@@ -116,8 +117,8 @@ static stash_status move_window(stash_chunk_reader *reader, uint64_t position, s
     return inflate_exactly(reader, window(reader) + kept, size - kept, err);
 }
 
-stash_status stash_chunk_get(stash_chunk_reader *reader, uint64_t position, size_t size, size_t wanted,
-                             const uint8_t **bytes, stash_error *err)
+stash_status stash_chunk_get(stash_chunk_reader *reader, uint64_t position, size_t size,
+                             size_t wanted, const uint8_t **bytes, stash_error *err)
 {
     if (position < reader->window_start ||
         position + size > reader->window_start + reader->window_size) {
@@ -152,13 +153,15 @@ static stash_status check_to_end(stash_chunk_reader *reader, stash_error *err)
     return stash_chunk_compare_crc(chunk, progress(reader)->crc, reader->stamp, err);
 }
 
-stash_status stash_chunk_reader_end(stash_chunk_reader *reader, stash_status status, stash_error *err)
+stash_status stash_chunk_reader_end(stash_chunk_reader *reader, stash_status status,
+                                    stash_error *err)
 {
     const stash_chunk *chunk = reader->chunk;
     if (status == STASH_OK && reader->parks && reader->inflater &&
         progress(reader)->produced > INPUT_SIZE)
         stash_park(chunk, reader->stamp, reader->inflater);
-    if (status == STASH_OK && chunk->codec == STASH_CODEC_DEFLATE && stash_chunk_is_unchecked(chunk))
+    if (status == STASH_OK && chunk->codec == STASH_CODEC_DEFLATE &&
+        stash_chunk_is_unchecked(chunk))
         status = check_to_end(reader, err);
     stash_inflater_free(reader->inflater);
     reader->inflater = NULL;

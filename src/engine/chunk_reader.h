@@ -22,10 +22,11 @@ typedef struct stash_chunk_reader {
 } stash_chunk_reader;
 
 /* The `size` bytes at `position`, good until the next call. If it must read, it reads `wanted`. */
-stash_status stash_chunk_get(stash_chunk_reader *reader, uint64_t position, size_t size, size_t wanted,
-                             const uint8_t **bytes, stash_error *err);
+stash_status stash_chunk_get(stash_chunk_reader *reader, uint64_t position, size_t size,
+                             size_t wanted, const uint8_t **bytes, stash_error *err);
 /* Frees the reader. If all went well, it first sees a deflated chunk's checksum through. */
-stash_status stash_chunk_reader_end(stash_chunk_reader *reader, stash_status status, stash_error *err);
+stash_status stash_chunk_reader_end(stash_chunk_reader *reader, stash_status status,
+                                    stash_error *err);
 
 static inline bool stash_chunk_is_unchecked(const stash_chunk *chunk)
 {

@@ -5,32 +5,32 @@ static bool is_plain(const stash_item *item)
     return item->type == item->stored.type && !item->type->swap_width;
 }
 
-void stash_bind(stash_binding *binding, const stash_item *item, const stash_type *to, bool normalizes)
+void stash_bind(stash_binding *binding, const stash_item *item, const stash_type *to,
+                bool normalizes)
 {
     const stash_stored *stored = &item->stored;
     const stash_type *from = item->type;
     const stash_kernels *kernels = stash_kernels_get();
     size_t prefix = stored->order == STASH_ORDER_COUNTED_ROWS ? sizeof(int32_t) : 0;
     size_t values = item->row_items * item->item_values;
-    *binding = (stash_binding){
-        .row_stride = prefix + item->row_items * stored->type->size,
-        .row_prefix = prefix,
-        .row_values = values,
-        .out_row_size = values * to->size,
-        .is_copy = is_plain(item) && from->dtype == to->dtype && from->size == to->size &&
-                   !normalizes && prefix == 0,
-        .is_direct = stored->chunk.codec == STASH_CODEC_NONE &&
-                     (stored->order == STASH_ORDER_ROWS || prefix > 0),
-        .normalizes = normalizes,
-        .item = item,
-        .to = to,
-        .kernels = kernels};
+    *binding = (stash_binding){.row_stride = prefix + item->row_items * stored->type->size,
+                               .row_prefix = prefix,
+                               .row_values = values,
+                               .out_row_size = values * to->size,
+                               .is_copy = is_plain(item) && from->dtype == to->dtype &&
+                                          from->size == to->size && !normalizes && prefix == 0,
+                               .is_direct = stored->chunk.codec == STASH_CODEC_NONE &&
+                                            (stored->order == STASH_ORDER_ROWS || prefix > 0),
+                               .normalizes = normalizes,
+                               .item = item,
+                               .to = to,
+                               .kernels = kernels};
     if (!is_plain(item) || !stash_is_numeric(from->dtype))
         return;
     if (!normalizes)
-        binding->row_kernel = stash_direct_cast(kernels, to->dtype, from->dtype);
+        binding->cast_kernel = stash_direct_cast(kernels, to->dtype, from->dtype);
     else if (to->dtype == STASH_FLOAT32)
-        binding->row_kernel = kernels->to_unit_float32[from->dtype];
+        binding->unit_kernel = kernels->to_unit_float32[from->dtype];
 }
 
 /* Copies values out of their items, makes them native, and pads each with zeros to `out_size`. */
@@ -53,7 +53,8 @@ static void extract(const stash_item *item, uint8_t *out, size_t out_size, const
     stash_swap_items(out, &type, count);
 }
 
-void stash_convert_items(const stash_binding *binding, uint8_t *out, const uint8_t *in, size_t count)
+void stash_convert_items(const stash_binding *binding, uint8_t *out, const uint8_t *in,
+                         size_t count)
 {
     const stash_item *item = binding->item;
     stash_dtype from = item->type->dtype;
@@ -69,7 +70,8 @@ void stash_convert_items(const stash_binding *binding, uint8_t *out, const uint8
         for (size_t done = 0; done < count; done += step) {
             size_t block = stash_min(step, count - done);
             extract(item, native, item->type->size, in, done, block);
-            stash_cast_with(binding->kernels, out + done * binding->to->size, to, native, from, block);
+            stash_cast_with(binding->kernels, out + done * binding->to->size, to, native, from,
+                            block);
         }
     }
 }
@@ -80,7 +82,7 @@ void stash_normalize_rows(const stash_binding *binding, uint8_t *out, uint64_t r
         if (binding->to->dtype == STASH_FLOAT64)
             stash_unit_float64(out, binding->row_values);
         else
-            binding->kernels->to_unit_float32[STASH_FLOAT32](out, out, binding->row_values);
+            binding->kernels->to_unit_float32[STASH_FLOAT32](out, out, binding->row_values, 1, 0);
     }
 }
 
@@ -94,7 +96,8 @@ stash_status stash_check_row_counts(const stash_binding *binding, const uint8_t 
             return stash_fail(err, STASH_CORRUPT,
                               "%s: row %" PRIu64 " claims %d elements, but the first has %" PRIu64
                               ": the file is damaged, or its rows differ in length",
-                              item->part->file->path, first_row + i, (int32_t)count, item->row_items);
+                              item->part->file->path, first_row + i, (int32_t)count,
+                              item->row_items);
     }
     return STASH_OK;
 }
@@ -108,13 +111,13 @@ stash_status stash_convert_rows(const stash_binding *binding, uint8_t *out, cons
     }
     STASH_TRY(stash_check_row_counts(binding, in, first_row, rows, err));
     in += binding->row_prefix;
+    if (binding->unit_kernel) {
+        binding->unit_kernel(out, in, binding->row_values, rows, binding->row_stride);
+        return STASH_OK;
+    }
     for (uint64_t i = 0; i < rows; i++, in += binding->row_stride, out += binding->out_row_size) {
-        if (binding->row_kernel) {
-            binding->row_kernel(out, in, binding->row_values);
-        } else {
-            stash_convert_items(binding, out, in, binding->item->row_items);
-            stash_normalize_rows(binding, out, 1);
-        }
+        stash_convert_items(binding, out, in, binding->item->row_items);
+        stash_normalize_rows(binding, out, 1);
     }
     return STASH_OK;
 }

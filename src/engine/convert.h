@@ -13,19 +13,23 @@ typedef struct stash_binding {
     size_t row_prefix;
     size_t row_values;
     size_t out_row_size;
-    stash_kernel row_kernel; /* does all the work for a row's values, or is NULL */
-    bool is_copy;            /* the stored rows are the result's bytes */
-    bool is_direct;          /* any rows are one range of the file */
+    /* Where one kernel does all the work, one of these is it. */
+    stash_kernel cast_kernel;
+    stash_unit_kernel unit_kernel;
+    bool is_copy;   /* the stored rows are the result's bytes */
+    bool is_direct; /* any rows are one range of the file */
     bool normalizes;
     const stash_item *item;
     const stash_type *to;
     const stash_kernels *kernels;
 } stash_binding;
 
-void stash_bind(stash_binding *binding, const stash_item *item, const stash_type *to, bool normalizes);
+void stash_bind(stash_binding *binding, const stash_item *item, const stash_type *to,
+                bool normalizes);
 
 /* Adjacent stored items, which need not be whole rows; this does not normalise. */
-void stash_convert_items(const stash_binding *binding, uint8_t *out, const uint8_t *in, size_t count);
+void stash_convert_items(const stash_binding *binding, uint8_t *out, const uint8_t *in,
+                         size_t count);
 /* Rows that stash_convert_items has filled. Does nothing unless the binding normalises. */
 void stash_normalize_rows(const stash_binding *binding, uint8_t *out, uint64_t rows);
 /* Whole rows of a direct binding, all the way. `first_row` is for the message about a bad count. */

@@ -22,7 +22,8 @@ static size_t block_size(const batch *r, size_t index)
     return stash_min(BLOCK_SIZE, r->size - index * BLOCK_SIZE);
 }
 
-static stash_status encode_block(void *context, size_t index, stash_worker *worker, stash_error *err)
+static stash_status encode_block(void *context, size_t index, stash_worker *worker,
+                                 stash_error *err)
 {
     batch *r = context;
     const uint8_t *data = r->data + index * BLOCK_SIZE;
@@ -39,7 +40,8 @@ static stash_status encode_round(stash_encoder *encoder, const uint8_t *data, si
 {
     stash_item_frame *item = encoder->item;
     batch r = {encoder, data, size, {0}};
-    size_t count = encoder->needs_crc32 || deflates(encoder) ? stash_divide_up(size, BLOCK_SIZE) : 0;
+    size_t count =
+        encoder->needs_crc32 || deflates(encoder) ? stash_divide_up(size, BLOCK_SIZE) : 0;
     STASH_TRY(stash_pool_run(encoder->run, encode_block, &r, count, err));
     item->data_size += size;
     for (size_t i = 0; i < count; i++) {
@@ -58,7 +60,8 @@ static stash_status encode_waiting(stash_encoder *encoder, stash_error *err)
     return encode_round(encoder, encoder->waiting.data, size, err);
 }
 
-stash_status stash_encode(stash_encoder *encoder, const uint8_t *data, size_t size, stash_error *err)
+stash_status stash_encode(stash_encoder *encoder, const uint8_t *data, size_t size,
+                          stash_error *err)
 {
     stash_buffer *waiting = &encoder->waiting;
     for (size_t done = 0, step; done < size; done += step) {
@@ -82,8 +85,9 @@ stash_status stash_encode_end(stash_encoder *encoder, stash_error *err)
     STASH_TRY(encode_waiting(encoder, err));
     stash_buffer *last = &encoder->blocks[0];
     last->size = 0;
-    return stash_deflate_last_block(last) ? stash_sink_write(encoder->sink, last->data, last->size, err)
-                                          : stash_fail_memory(err);
+    return stash_deflate_last_block(last)
+               ? stash_sink_write(encoder->sink, last->data, last->size, err)
+               : stash_fail_memory(err);
 }
 
 void stash_encoder_free(stash_encoder *encoder)

@@ -17,7 +17,8 @@ typedef struct stash_encoder {
     stash_buffer blocks[STASH_ENCODER_BLOCKS];
 } stash_encoder;
 
-stash_status stash_encode(stash_encoder *encoder, const uint8_t *data, size_t size, stash_error *err);
+stash_status stash_encode(stash_encoder *encoder, const uint8_t *data, size_t size,
+                          stash_error *err);
 stash_status stash_encode_end(stash_encoder *encoder, stash_error *err);
 void stash_encoder_free(stash_encoder *encoder);
 

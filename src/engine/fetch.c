@@ -1,13 +1,16 @@
-/* Pieces that are ranges of files, by reads. Large ones are cut into blocks for the threads to share.
- * Small ones are sorted, joined where they lie close, and handed to the backend many at a time, which
- * is what keeps a cold disk busy. */
+/* Pieces that are ranges of files. Small ones are sorted, joined where they lie close, and handed
+ * to the backend many at a time, which is what keeps a cold disk busy. Large ones are cut into
+ * blocks for the threads to share; a block that is cached is taken from a mapping, which saves a
+ * copy. */
 #include "engine/plan.h"
 
 #include <stdlib.h>
 
-#define COPY_BLOCK (2 * STASH_MIB)
-#define CONVERT_BLOCK (256 * STASH_KIB) /* so that it is converted while still in the CPU's cache */
+#define BLOCK (2 * STASH_MIB)
+#define CONVERT_BLOCK (256 * STASH_KIB) /* so that it is converted while still in the CPU's cache  \
+                                         */
 #define LARGE (128 * STASH_KIB)
+#define BEYOND_CACHE (6 * STASH_MIB)
 #define TASK_BYTES STASH_MIB
 #define MOST_GAP (2 * STASH_KIB)
 enum { TASK_SPANS = 256 };
@@ -22,11 +25,14 @@ typedef struct span {
     uint64_t row;
     uint64_t count;
     bool is_rows;
+    bool is_beyond_cache;         /* the piece is too large to stay there */
+    const stash_mapping *mapping; /* to try first, or NULL */
 } span;
 
 typedef struct fetching {
     stash_buffer spans;
     stash_buffer task_ends; /* size_t */
+    bool keeps_pages;
 } fetching;
 
 static void add_spans(stash_buffer *spans, const stash_piece *piece)
@@ -37,17 +43,28 @@ static void add_spans(stash_buffer *spans, const stash_piece *piece)
     size_t unit = is_rows ? binding->row_stride : item->stored.type->size;
     size_t out_unit = is_rows ? binding->out_row_size : item->item_values * binding->to->size;
     uint64_t total = is_rows ? piece->rows : piece->rows * item->row_items;
-    uint64_t step = stash_max(1, (binding->is_copy ? COPY_BLOCK : CONVERT_BLOCK) / unit);
-    for (uint64_t done = 0; done < total; done += step) {
-        uint64_t count = stash_min(step, total - done);
+    stash_file *file = item->stored.chunk.file;
+    /* A plain copy gains from a mapping only by going past the caches. */
+    bool is_beyond_cache = total * out_unit >= BEYOND_CACHE;
+    bool is_large = binding->is_copy ? is_beyond_cache : total * unit >= 2 * LARGE;
+    const stash_mapping *mapping = is_large ? stash_file_map(file, STASH_ACCESS_ANY) : NULL;
+    uint64_t block = binding->is_copy || mapping ? BLOCK : CONVERT_BLOCK;
+    for (uint64_t done = 0, count; done < total; done += count) {
+        /* Blocks end where huge pages do, so that threads do not drop each other's. */
+        uint64_t offset = stash_row_offset(binding, piece->row) + done * unit;
+        count = total - done;
+        if (count * unit > block)
+            count = stash_min(count, (block - (offset + unit) % block + unit) / unit);
         span made = {.binding = binding,
-                     .file = item->stored.chunk.file,
-                     .offset = stash_row_offset(binding, piece->row) + done * unit,
+                     .file = file,
+                     .offset = offset,
                      .size = count * unit,
                      .out = piece->out + done * out_unit,
                      .row = piece->row + done,
                      .count = count,
-                     .is_rows = is_rows};
+                     .is_rows = is_rows,
+                     .is_beyond_cache = is_beyond_cache,
+                     .mapping = mapping};
         stash_buffer_append(spans, &made, sizeof made);
     }
 }
@@ -60,7 +77,8 @@ static int compare_pieces(const void *a, const void *b)
     const stash_file *y_file = y->binding->item->stored.chunk.file;
     if (x_file != y_file)
         return stash_compare(x_file->serial, y_file->serial);
-    return stash_compare(stash_row_offset(x->binding, x->row), stash_row_offset(y->binding, y->row));
+    return stash_compare(stash_row_offset(x->binding, x->row),
+                         stash_row_offset(y->binding, y->row));
 }
 
 static void cut_into_tasks(fetching *job)
@@ -124,6 +142,44 @@ static bool place_in_scratch(stash_read *reads, size_t count, stash_buffer *scra
     return true;
 }
 
+static stash_status convert_span(const span *s, const uint8_t *in, stash_error *err)
+{
+    if (s->is_rows)
+        return stash_convert_rows(s->binding, s->out, in, s->row, s->count, err);
+    stash_convert_items(s->binding, s->out, in, s->count);
+    return STASH_OK;
+}
+
+static bool can_use_mapping(const span *s)
+{
+    return s->mapping && s->size >= LARGE && stash_file_is_cached(s->file, s->offset) &&
+           stash_file_is_cached(s->file, s->offset + s->size - 1);
+}
+
+/* An ordinary store first reads the memory that it overwrites; these kernels do not. */
+static stash_kernel streaming_cast(const span *s)
+{
+    const stash_binding *binding = s->binding;
+    bool may_stream = s->is_beyond_cache && !s->is_rows && binding->cast_kernel &&
+                      binding->to->dtype == STASH_FLOAT32;
+    return may_stream ? binding->kernels->stream_to_float32[binding->item->type->dtype] : NULL;
+}
+
+static stash_status use_mapping(const fetching *job, const span *s, stash_error *err)
+{
+    const uint8_t *in = s->mapping->data + s->offset;
+    stash_status status = STASH_OK;
+    if (s->binding->is_copy)
+        s->binding->kernels->stream_copy(s->out, in, s->size);
+    else if (streaming_cast(s))
+        streaming_cast(s)(s->out, in, s->count);
+    else
+        status = convert_span(s, in, err);
+    if (!job->keeps_pages)
+        stash_mapping_drop_pages(s->mapping, s->offset, s->size);
+    return status;
+}
+
 static stash_status fetch_some(void *context, size_t index, stash_worker *worker, stash_error *err)
 {
     const fetching *job = context;
@@ -131,6 +187,8 @@ static stash_status fetch_some(void *context, size_t index, stash_worker *worker
     size_t first = index > 0 ? ends[index - 1] : 0;
     size_t count = ends[index] - first;
     const span *spans = (const span *)job->spans.data + first;
+    if (can_use_mapping(spans))
+        return use_mapping(job, spans, err);
     stash_read reads[TASK_SPANS];
     uint16_t read_of[TASK_SPANS];
     size_t read_count = join_spans(spans, count, reads, read_of);
@@ -144,28 +202,25 @@ static stash_status fetch_some(void *context, size_t index, stash_worker *worker
         const uint8_t *in = (const uint8_t *)read->out + (s->offset - read->offset);
         if (status != STASH_OK && read_of[i] == failed)
             return stash_item_blame(s->binding->item, status, err);
-        if (status != STASH_OK || in == s->out)
-            continue;
-        if (s->is_rows)
-            STASH_TRY(stash_convert_rows(s->binding, s->out, in, s->row, s->count, err));
-        else
-            stash_convert_items(s->binding, s->out, in, s->count);
+        if (status == STASH_OK && in != s->out)
+            STASH_TRY(convert_span(s, in, err));
     }
     return status;
 }
 
-stash_status stash_fetch(const stash_run *run, stash_piece *pieces, size_t count, stash_error *err)
+stash_status stash_fetch(const stash_request *request, stash_piece *pieces, size_t count,
+                         stash_error *err)
 {
-    fetching job = {0};
+    fetching job = {.keeps_pages = request->keeps_scanned};
     qsort(pieces, count, sizeof *pieces, compare_pieces);
     stash_buffer_reserve(&job.spans, count * sizeof(span));
     for (size_t i = 0; i < count; i++)
         add_spans(&job.spans, &pieces[i]);
     cut_into_tasks(&job);
-    stash_status status =
-        job.spans.failed || job.task_ends.failed
-            ? stash_fail_memory(err)
-            : stash_pool_run(run, fetch_some, &job, job.task_ends.size / sizeof(size_t), err);
+    stash_status status = job.spans.failed || job.task_ends.failed
+                              ? stash_fail_memory(err)
+                              : stash_pool_run(&request->run, fetch_some, &job,
+                                               job.task_ends.size / sizeof(size_t), err);
     stash_buffer_free(&job.spans);
     stash_buffer_free(&job.task_ends);
     return status;

@@ -2,7 +2,7 @@
  * many on their way at once. */
 #include "engine/plan.h"
 
-enum { PIECES_AHEAD = 12, BYTES_AHEAD = 512, CACHE_LINE = 64, TASK_BYTES = 96 * 1024 };
+enum { PIECES_AHEAD = 12, BYTES_AHEAD = 256, CACHE_LINE = 64, TASK_BYTES = 96 * 1024 };
 
 typedef struct gathering {
     const stash_piece *pieces;
@@ -38,11 +38,11 @@ static stash_status gather_some(void *context, size_t index, stash_worker *worke
             prefetch(ahead++);
         if (binding->is_copy)
             memcpy(piece->out, source_of(piece), piece->rows * binding->row_stride);
-        else if (binding->row_kernel && piece->rows == 1 && !binding->row_prefix)
-            binding->row_kernel(piece->out, source_of(piece), binding->row_values);
+        else if (binding->cast_kernel && !binding->row_prefix)
+            binding->cast_kernel(piece->out, source_of(piece), piece->rows * binding->row_values);
         else
-            STASH_TRY(
-                stash_convert_rows(binding, piece->out, source_of(piece), piece->row, piece->rows, err));
+            STASH_TRY(stash_convert_rows(binding, piece->out, source_of(piece), piece->row,
+                                         piece->rows, err));
     }
     return STASH_OK;
 }
@@ -50,8 +50,10 @@ static stash_status gather_some(void *context, size_t index, stash_worker *worke
 stash_status stash_gather(const stash_run *run, const stash_piece *pieces, size_t count,
                           stash_error *err)
 {
-    /* The first piece is taken as typical. Alone, a thread needs tasks only to be cancelled between. */
-    size_t piece_bytes = stash_max(pieces[0].rows * pieces[0].binding->out_row_size, 4 * CACHE_LINE);
+    /* The first piece is taken as typical. Alone, a thread needs tasks only to be cancelled
+     * between. */
+    size_t piece_bytes =
+        stash_max(pieces[0].rows * pieces[0].binding->out_row_size, 4 * CACHE_LINE);
     size_t task_bytes = run->threads > 1 ? TASK_BYTES : 4 * STASH_MIB;
     gathering job = {pieces, count, stash_divide_up(task_bytes, piece_bytes)};
     return stash_pool_run(run, gather_some, &job, stash_divide_up(count, job.per_task), err);

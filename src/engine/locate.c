@@ -25,8 +25,8 @@ static void take_found(stash_item *item, const stash_stored *stored)
         item->row_items *= stored->shape[i];
 }
 
-static stash_status follow(stash_catalog *catalog, stash_item *item, const stash_reference *reference,
-                           stash_error *err)
+static stash_status follow(stash_catalog *catalog, stash_item *item,
+                           const stash_reference *reference, stash_error *err)
 {
     const stash_part *from = item->part;
     STASH_TRY(stash_catalog_target(catalog, from, reference, &item->part, err));
@@ -100,13 +100,13 @@ static stash_status locate_some(stash_catalog *catalog, stash_item *items, size_
     return STASH_OK;
 }
 
-stash_status stash_locate(stash_catalog *catalog, stash_item *items, size_t count, stash_arena *arena,
-                          stash_error *err)
+stash_status stash_locate(stash_catalog *catalog, stash_item *items, size_t count,
+                          stash_arena *arena, stash_error *err)
 {
     for (size_t done = 0; done < count; done += AT_ONCE) {
         stash_arena fetched = {0};
-        stash_status status =
-            locate_some(catalog, items + done, stash_min(AT_ONCE, count - done), arena, &fetched, err);
+        stash_status status = locate_some(catalog, items + done, stash_min(AT_ONCE, count - done),
+                                          arena, &fetched, err);
         stash_arena_free(&fetched);
         STASH_TRY(status);
     }
@@ -141,9 +141,10 @@ stash_status stash_item_select_field(stash_item *item, const char *field, stash_
     const char *path = item->part->file->path;
     const stash_field *member = find_member(item->type, field, &item->member_offset);
     if (!member)
-        return stash_item_blame(
-            item, stash_fail(err, STASH_NO_KEY, "%s: no field \"%s\" in %s", path, field, item->type->name),
-            err);
+        return stash_item_blame(item,
+                                stash_fail(err, STASH_NO_KEY, "%s: no field \"%s\" in %s", path,
+                                           field, item->type->name),
+                                err);
     size_t rank = (size_t)item->rank + (size_t)member->rank;
     STASH_TRY(stash_check_limit(STASH_LIMIT_RANK, rank, path, err));
     uint64_t *shape = stash_arena_alloc(arena, rank, sizeof *shape);

@@ -22,8 +22,8 @@ typedef struct stash_item {
 } stash_item;
 
 /* What the items point to is put in the arena. */
-stash_status stash_locate(stash_catalog *catalog, stash_item *items, size_t count, stash_arena *arena,
-                          stash_error *err);
+stash_status stash_locate(stash_catalog *catalog, stash_item *items, size_t count,
+                          stash_arena *arena, stash_error *err);
 /* Does nothing for a NULL field. */
 stash_status stash_item_select_field(stash_item *item, const char *field, stash_arena *arena,
                                      stash_error *err);

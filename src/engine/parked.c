@@ -38,7 +38,8 @@ void stash_park(const stash_chunk *chunk, uint64_t stamp, stash_inflater *inflat
     uint64_t position = stash_inflater_state(inflater)->produced;
     stash_lock(STASH_LOCK_PARKED);
     const place *same = furthest(chunk, stamp, position);
-    stash_inflater *copy = same && same->position == position ? NULL : stash_inflater_copy(inflater);
+    stash_inflater *copy =
+        same && same->position == position ? NULL : stash_inflater_copy(inflater);
     if (copy && count == MOST_PARKED) {
         place *oldest = places;
         for (place *p = places; p < places + count; p++)

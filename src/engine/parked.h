@@ -1,5 +1,6 @@
-/* Deflate streams put aside part of the way through, so that a later read of the same chunk need not
- * decode it from its start. The process keeps a bounded number, and drops the least recently used. */
+/* Deflate streams put aside part of the way through, so that a later read of the same chunk need
+ * not decode it from its start. The process keeps a bounded number, and drops the least recently
+ * used. */
 #ifndef STASH_ENGINE_PARKED_H
 #define STASH_ENGINE_PARKED_H
 

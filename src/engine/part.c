@@ -16,13 +16,15 @@ static stash_status refuse_impostor(const stash_probe *probe, bool may_be_text, 
     stash_text head = head_text(probe);
     if (probe->size < 1024 && stash_text_starts(head, "version https://git-lfs"))
         return stash_fail(err, STASH_CORRUPT,
-                          "%s: this is a Git LFS pointer, not the data; run git lfs pull", probe->path);
+                          "%s: this is a Git LFS pointer, not the data; run git lfs pull",
+                          probe->path);
     for (size_t i = 0; !may_be_text && i < STASH_COUNT_OF(pages); i++)
         if (stash_text_starts_nocase(head, pages[i]))
-            return stash_fail(err, STASH_CORRUPT,
-                              "%s: this is an HTML or XML page, not the data; its download probably "
-                              "failed",
-                              probe->path);
+            return stash_fail(
+                err, STASH_CORRUPT,
+                "%s: this is an HTML or XML page, not the data; its download probably "
+                "failed",
+                probe->path);
     return STASH_OK;
 }
 
@@ -31,14 +33,16 @@ static stash_status refuse_unknown(const stash_probe *probe, stash_error *err)
     if (probe->size == 0)
         return stash_fail(err, STASH_CORRUPT, "%s: the file is empty", probe->path);
     if (stash_zip_has_magic(probe->head, probe->head_size))
-        return stash_fail(err, STASH_UNSUPPORTED,
-                          "%s: this zip archive does not start with an npy; the format npz reads it "
-                          "all the same",
-                          probe->path);
-    return stash_fail(err, STASH_UNSUPPORTED,
-                      "%s: neither its content nor its name tells a known format; give the format, or "
-                      "raw_dtype and row_shape if it has no header",
-                      probe->path);
+        return stash_fail(
+            err, STASH_UNSUPPORTED,
+            "%s: this zip archive does not start with an npy; the format npz reads it "
+            "all the same",
+            probe->path);
+    return stash_fail(
+        err, STASH_UNSUPPORTED,
+        "%s: neither its content nor its name tells a known format; give the format, or "
+        "raw_dtype and row_shape if it has no header",
+        probe->path);
 }
 
 stash_status stash_part_check_declared(const stash_part *part, const stash_hints *hints,
@@ -56,7 +60,8 @@ stash_status stash_part_check_declared(const stash_part *part, const stash_hints
         stash_shape_equal(array->shape + 1, array->rank - 1, hints->row_shape, hints->row_rank))
         return STASH_OK;
     return stash_fail(err, STASH_CORRUPT,
-                      "%s: declared as %" PRIu64 " rows of %s%s and shape %s, but as %s it holds %s%s "
+                      "%s: declared as %" PRIu64
+                      " rows of %s%s and shape %s, but as %s it holds %s%s "
                       "of shape %s",
                       part->file->path, hints->rows, hints->type->swap_width ? "big-endian " : "",
                       hints->type->name, stash_show_shape(hints->row_shape, hints->row_rank).text,
@@ -64,8 +69,8 @@ stash_status stash_part_check_declared(const stash_part *part, const stash_hints
                       array->type->name, stash_show_shape(array->shape, array->rank).text);
 }
 
-static stash_status open_as_detected(stash_part *part, const stash_entry *entry, const uint8_t *head,
-                                     stash_error *err)
+static stash_status open_as_detected(stash_part *part, const stash_entry *entry,
+                                     const uint8_t *head, stash_error *err)
 {
     stash_probe probe = {.path = part->file->path,
                          .size = part->file->size,

@@ -54,7 +54,8 @@ static stash_status prepare_bindings(const stash_plan *plan, stash_error *err)
     for (size_t i = 0; i < plan->binding_count; i++) {
         stash_binding *binding = &plan->bindings[i];
         if (i == 0 || file_of(binding) != file_of(binding - 1))
-            STASH_TRY(stash_item_blame(binding->item, stash_file_check(file_of(binding), err), err));
+            STASH_TRY(
+                stash_item_blame(binding->item, stash_file_check(file_of(binding), err), err));
         if (may_map && binding->is_direct && binding->row_stride <= MOST_GATHERED)
             map_rows(binding);
     }
@@ -72,7 +73,8 @@ static bool can_fetch(const stash_piece *piece)
 }
 
 /* Moves the pieces that pass to the front, and counts them. */
-static inline size_t partition(stash_piece *pieces, size_t count, bool (*passes)(const stash_piece *))
+static inline size_t partition(stash_piece *pieces, size_t count,
+                               bool (*passes)(const stash_piece *))
 {
     size_t passed = 0;
     while (passed < count && passes(&pieces[passed]))
@@ -118,7 +120,7 @@ static stash_status run_routes(const stash_plan *plan, stash_error *err)
     }
     count = partition(pieces, left, can_fetch);
     if (count > 0)
-        STASH_TRY(stash_fetch(run, pieces, count, err));
+        STASH_TRY(stash_fetch(plan->request, pieces, count, err));
     return count < left ? stash_walk(run, pieces + count, left - count, err) : STASH_OK;
 }
 
@@ -139,8 +141,8 @@ static stash_status read_small(const stash_request *request, stash_binding *bind
     if (request->may_map && size <= MOST_MAPPED_ALONE)
         map_rows(binding);
     if (binding->mapped)
-        return stash_convert_rows(binding, out, binding->mapped + row * binding->row_stride, row, rows,
-                                  err);
+        return stash_convert_rows(binding, out, binding->mapped + row * binding->row_stride, row,
+                                  rows, err);
     uint8_t stored[MOST_ON_STACK];
     STASH_TRY(stash_file_read(file, stash_row_offset(binding, row), size,
                               binding->is_copy ? out : stored, err));
@@ -153,12 +155,14 @@ stash_status stash_read_rows(const stash_request *request, const stash_item *ite
     stash_binding binding;
     stash_bind(&binding, item, result->type, request->normalizes);
     stash_piece piece;
-    stash_plan plan = {.request = request, .bindings = &binding, .binding_count = 1, .pieces = &piece};
+    stash_plan plan = {
+        .request = request, .bindings = &binding, .binding_count = 1, .pieces = &piece};
     size_t size = rows * binding.row_stride;
-    if (binding.is_direct && size > 0 && size <= (binding.is_copy ? MOST_GATHERED : MOST_ON_STACK))
-    {
+    if (binding.is_direct && size > 0 &&
+        size <= (binding.is_copy ? MOST_GATHERED : MOST_ON_STACK)) {
         STASH_TRY(prepare_bindings(&plan, err));
-        return stash_item_blame(item, read_small(request, &binding, row, rows, result->data, err), err);
+        return stash_item_blame(item, read_small(request, &binding, row, rows, result->data, err),
+                                err);
     }
     stash_plan_add(&plan, &binding, row, rows, result->data);
     return stash_plan_run(&plan, err);

@@ -26,7 +26,8 @@ typedef struct stash_plan {
 
 stash_status stash_plan_init(stash_plan *plan, const stash_request *request, size_t most_bindings,
                              size_t most_pieces, stash_error *err);
-const stash_binding *stash_plan_bind(stash_plan *plan, const stash_item *item, const stash_type *to);
+const stash_binding *stash_plan_bind(stash_plan *plan, const stash_item *item,
+                                     const stash_type *to);
 /* Leaves the plan empty, to be filled again. */
 stash_status stash_plan_run(stash_plan *plan, stash_error *err);
 void stash_plan_free(stash_plan *plan);
@@ -48,11 +49,12 @@ stash_status stash_read_rows(const stash_request *request, const stash_item *ite
 
 stash_status stash_gather(const stash_run *run, const stash_piece *pieces, size_t count,
                           stash_error *err);
-stash_status stash_fetch(const stash_run *run, stash_piece *pieces, size_t count, stash_error *err);
+stash_status stash_fetch(const stash_request *request, stash_piece *pieces, size_t count,
+                         stash_error *err);
 stash_status stash_walk(const stash_run *run, stash_piece *pieces, size_t count, stash_error *err);
 
-/* Checks each chunk whose checksum has not yet held for its file as that is now. A deflated chunk is
- * left to the walk if it has any values, since that decodes it anyway. */
+/* Checks each chunk whose checksum has not yet held for its file as that is now. A deflated chunk
+ * is left to the walk if it has any values, since that decodes it anyway. */
 stash_status stash_check_chunks(const stash_run *run, const stash_binding *bindings, size_t count,
                                 stash_error *err);
 

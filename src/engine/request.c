@@ -16,13 +16,15 @@ stash_status stash_request_init(stash_request *request, stash_catalog *catalog,
         return stash_fail(err, STASH_INVALID, "there is no normalisation %d", (int)ours->normalize);
     bool stays_on_caller = catalog->has_read_function;
     unsigned threads = ours->threads ? ours->threads : catalog->options.threads;
-    request->run = (stash_run){stays_on_caller ? 1 : threads, ours->progress, ours->progress_context};
+    request->run =
+        (stash_run){stays_on_caller ? 1 : threads, ours->progress, ours->progress_context};
     request->catalog = catalog;
     request->subject = catalog->entries[0].path;
     request->normalizes = ours->normalize == STASH_NORMALIZE_DEFAULT
                               ? normalizes_by_default
                               : ours->normalize == STASH_NORMALIZE_L2;
     request->may_map = true;
+    request->keeps_scanned = false;
     return STASH_OK;
 }
 
@@ -115,7 +117,8 @@ static stash_status choose_type(const stash_request *request, const stash_type *
     bool casts = asked != STASH_AS_STORED && asked != natural->dtype;
     if (casts && !(stash_is_numeric(asked) && stash_is_numeric(natural->dtype)))
         return stash_fail(err, STASH_INVALID, "%s: %s cannot be cast to %s", request->subject,
-                          natural->name, stash_type_of(asked) ? stash_dtype_name(asked) : "that type");
+                          natural->name,
+                          stash_type_of(asked) ? stash_dtype_name(asked) : "that type");
     *type = casts ? stash_type_of(asked) : natural;
     if (request->normalizes && (!stash_is_float(asked) || stash_is_complex(natural->dtype)))
         return stash_fail(err, STASH_INVALID,
@@ -130,10 +133,10 @@ static stash_status adopt_out(stash_array *array, const stash_request *request, 
     const char *name = out->type_name ? out->type_name : stash_dtype_name(out->dtype);
     if (!name || strcmp(name, array->type_name) != 0 ||
         !stash_shape_equal(out->shape, out->rank, array->shape, array->rank))
-        return stash_fail(err, STASH_INVALID, "%s: out must be %s of shape %s, but is %s of shape %s",
-                          request->subject, array->type_name,
-                          stash_show_shape(array->shape, array->rank).text, name ? name : "untyped",
-                          stash_show_shape(out->shape, out->rank).text);
+        return stash_fail(err, STASH_INVALID,
+                          "%s: out must be %s of shape %s, but is %s of shape %s", request->subject,
+                          array->type_name, stash_show_shape(array->shape, array->rank).text,
+                          name ? name : "untyped", stash_show_shape(out->shape, out->rank).text);
     if (!out->data && array->bytes > 0)
         return stash_fail(err, STASH_INVALID, "%s: out has no data", request->subject);
     array->data = out->data;

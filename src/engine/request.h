@@ -11,7 +11,9 @@ typedef struct stash_request {
     stash_catalog *catalog;
     const char *subject; /* the file that messages about the call name */
     bool normalizes;
-    bool may_map; /* scans do not, since mapped pages count as the process's memory */
+    /* Mapped pages are shared and can be reclaimed, but they count as the process's memory. */
+    bool may_map;       /* for small reads, which leave their pages mapped */
+    bool keeps_scanned; /* large reads leave theirs too, so that the next pass need not fault */
 } stash_request;
 
 stash_status stash_request_init(stash_request *request, stash_catalog *catalog,
@@ -20,14 +22,15 @@ stash_status stash_request_init(stash_request *request, stash_catalog *catalog,
 
 typedef struct stash_result {
     stash_array array;
-    /* Where and as what to put the values. Rows are normalised as float32 and only then narrowed, so
-     * for a narrower result this is a buffer of its own. */
+    /* Where and as what to put the values. Rows are normalised as float32 and only then narrowed,
+     * so for a narrower result this is a buffer of its own. */
     uint8_t *data;
     const stash_type *type;
     size_t row_size;
 } stash_result;
 
-/* Allocates the result, or checks the caller's `out`. `natural` is the type if none is asked for. */
+/* Allocates the result, or checks the caller's `out`. `natural` is the type if none is asked for.
+ */
 stash_status stash_result_begin(stash_result *result, const stash_request *request,
                                 const stash_type *natural, int rank, const uint64_t *shape,
                                 stash_error *err);
@@ -39,7 +42,8 @@ void stash_array_clear(stash_array *result, const stash_read_options *options);
 /* Fills in all but the data and the owner. */
 stash_status stash_array_describe(stash_array *array, const stash_type *type, int rank,
                                   const uint64_t *shape, const char *subject, stash_error *err);
-/* Gives a described array an owner, which keeps its type's name and the mapping, if there is one. */
+/* Gives a described array an owner, which keeps its type's name and the mapping, if there is one.
+ */
 stash_status stash_array_detach(stash_array *array, stash_mapping *mapping, stash_error *err);
 
 /* Clips as NumPy does; afterwards 0 <= start <= stop <= rows. */

@@ -14,9 +14,9 @@ static bool ends_in_any(const char *path, const char *const *suffixes)
 static bool is_companion(const char *path)
 {
     static const char *const suffixes[] = {
-        ".md",  ".txt", ".json", ".yaml", ".yml",    ".csv",     ".tsv",    ".log",      ".py",
-        ".sh",  ".md5", ".lock", ".toml", ".sha256", "/license", "/readme", "/_success", "/thumbs.db",
-        NULL};
+        ".md",      ".txt",    ".json",     ".yaml",      ".yml",  ".csv",  ".tsv",
+        ".log",     ".py",     ".sh",       ".md5",       ".lock", ".toml", ".sha256",
+        "/license", "/readme", "/_success", "/thumbs.db", NULL};
     return ends_in_any(path, suffixes);
 }
 
@@ -90,10 +90,11 @@ static stash_status check_series(const stash_entry *entries, size_t count, stash
         if (status == STASH_OK && i < count)
             present[position]++;
         else if (status == STASH_OK && present[position] < found.total)
-            status = stash_fail(err, STASH_NOT_FOUND,
-                                "%s: shards are missing: the folder has %" PRIu64 " of these %" PRIu64
-                                "; a glob of their names reads those that are there",
-                                path, present[position], found.total);
+            status =
+                stash_fail(err, STASH_NOT_FOUND,
+                           "%s: shards are missing: the folder has %" PRIu64 " of these %" PRIu64
+                           "; a glob of their names reads those that are there",
+                           path, present[position], found.total);
     }
     stash_free(present);
     stash_buffer_free(&name);
@@ -128,10 +129,11 @@ static stash_status pick_data(const expansion *x, const stash_paths *files, cons
         const char *path = stash_paths_at(files, i);
         const stash_format *format = stash_format_of_path(path);
         if (is_unfinished_download(path))
-            return stash_fail(x->err, STASH_CORRUPT,
-                              "%s: this is an unfinished download; finish or remove it, or name the "
-                              "other files with a glob",
-                              path);
+            return stash_fail(
+                x->err, STASH_CORRUPT,
+                "%s: this is an unfinished download; finish or remove it, or name the "
+                "other files with a glob",
+                path);
         any_by_name |= is_data_by_name(path, hints);
         if (format && format->indexes_suffix && is_data_by_name(path, hints) &&
             !stash_buffer_append(indexes, (const void *)&path, sizeof path))
@@ -170,7 +172,8 @@ static stash_status add_matches(const expansion *x, const char *folder, const ch
     if (strcmp(last, "*") == 0 || strcmp(last, "**") == 0)
         return sweep(x, folder, pattern, NULL);
     stash_paths found = {0};
-    stash_status status = stash_paths_matching(&found, x->model->io, folder, pattern, false, x->err);
+    stash_status status =
+        stash_paths_matching(&found, x->model->io, folder, pattern, false, x->err);
     for (size_t i = 0; status == STASH_OK && i < stash_paths_count(&found); i++) {
         const char *path = stash_paths_at(&found, i);
         bool is_folder = stash_text_ends(stash_text_of(path), "/");
@@ -191,7 +194,8 @@ stash_status stash_expand_path(stash_buffer *entries, const stash_entry *model, 
     int failure = model->io.backend->stat(model->io.context, path, &info);
     if (model->hints.is_declared || (failure == 0 && !info.is_folder))
         return add(&x, path, NULL, false);
-    if (failure == ENOENT && model->io.backend == stash_backend_local() && strstr(model->path, "://"))
+    if (failure == ENOENT && model->io.backend == stash_backend_local() &&
+        strstr(model->path, "://"))
         return stash_fail(err, STASH_UNSUPPORTED, "%s: URLs cannot be read", model->path);
     if (failure != 0 && !stash_path_is_glob(model->path))
         return stash_fail_os(err, failure, path, "open");

@@ -18,7 +18,8 @@ static const char *subject(const stash_store *store)
     return catalog->count > 1 && path ? path : catalog->entries[0].path;
 }
 
-static stash_status add_item(stash_store *store, stash_text key, stash_place place, stash_error *err)
+static stash_status add_item(stash_store *store, stash_text key, stash_place place,
+                             stash_error *err)
 {
     size_t position;
     bool is_new;
@@ -97,7 +98,8 @@ static stash_status add_one_array(builder *b, const stash_entry *entry, const st
     } else if (stash_keys_find(&b->stems, key, &position) &&
                ((const size_t *)b->stem_uses.data)[position] > 1) {
         bool is_under_base = entry->base && b->store->catalog->source_count == 1;
-        const char *relative = entry->path + (is_under_base ? strlen(entry->base) : b->common_folder);
+        const char *relative =
+            entry->path + (is_under_base ? strlen(entry->base) : b->common_folder);
         key = stash_text_of(relative + strspn(relative, "/"));
     }
     return offer(b, key, (stash_place){part, 0});
@@ -111,8 +113,8 @@ static stash_status add_metadata(builder *b, const stash_part *part)
         const stash_value *pair = stash_value_key_at(dict, i);
         size_t position;
         bool is_new;
-        STASH_TRY(
-            stash_keys_add(&b->metadata_names, stash_value_as_text(pair), &position, &is_new, b->err));
+        STASH_TRY(stash_keys_add(&b->metadata_names, stash_value_as_text(pair), &position, &is_new,
+                                 b->err));
         if (is_new && !stash_buffer_append(&b->metadata, pair, 2 * sizeof *pair))
             return stash_fail_memory(b->err);
         /* Within one file, the last of a repeated name stands. */
@@ -172,8 +174,8 @@ static stash_status list_items(stash_store *store, stash_error *err)
     for (size_t i = 0; status == STASH_OK && i < catalog->count; i++)
         status = add_part(&b, &catalog->entries[i], catalog->parts[i]);
     /* It lives as long as the catalog, for selections to share. */
-    if (status == STASH_OK &&
-        !stash_value_set_children(&store->metadata, STASH_KIND_DICT, &store->catalog->arena, &b.metadata))
+    if (status == STASH_OK && !stash_value_set_children(&store->metadata, STASH_KIND_DICT,
+                                                        &store->catalog->arena, &b.metadata))
         status = stash_fail_memory(err);
     stash_keys_free(&b.stems);
     stash_buffer_free(&b.stem_uses);
@@ -190,17 +192,19 @@ static stash_status hand_over(stash_store **out, stash_store *store, stash_statu
     return status;
 }
 
-stash_status stash_store_open_sources(stash_store **store, const stash_source *sources, size_t count,
-                                      const stash_open_options *options, stash_error *err)
+stash_status stash_store_open_sources(stash_store **store, const stash_source *sources,
+                                      size_t count, const stash_open_options *options,
+                                      stash_error *err)
 {
     stash_store *made = stash_alloc_zeroed(1, sizeof *made);
-    stash_status status = made ? stash_catalog_open(&made->catalog, sources, count, options, false, err)
-                               : stash_fail_memory(err);
+    stash_status status =
+        made ? stash_catalog_open(&made->catalog, sources, count, options, false, err)
+             : stash_fail_memory(err);
     return hand_over(store, made, status == STASH_OK ? list_items(made, err) : status);
 }
 
-stash_status stash_store_open(stash_store **store, const char *path, const stash_open_options *options,
-                              stash_error *err)
+stash_status stash_store_open(stash_store **store, const char *path,
+                              const stash_open_options *options, stash_error *err)
 {
     stash_source source = {.struct_size = sizeof source, .path = path};
     return stash_store_open_sources(store, &source, 1, options, err);
@@ -224,20 +228,22 @@ stash_status stash_store_select(stash_store **selection, const stash_store *stor
     stash_store *made = stash_alloc(1, sizeof *made);
     if (!made)
         return hand_over(selection, NULL, stash_fail_memory(err));
-    *made = (stash_store){.catalog = store->catalog, .metadata = store->metadata, .is_selection = true};
+    *made =
+        (stash_store){.catalog = store->catalog, .metadata = store->metadata, .is_selection = true};
     atomic_fetch_add(&made->catalog->users, 1);
     stash_status status = STASH_OK;
     for (size_t i = 0; status == STASH_OK && i < count; i++) {
         size_t position;
         status = resolve(store, positions[i], &position, err);
         if (status == STASH_OK)
-            status = add_item(made, stash_keys_at(&store->keys, position), *place_at(store, position), err);
+            status = add_item(made, stash_keys_at(&store->keys, position),
+                              *place_at(store, position), err);
     }
     return hand_over(selection, made, status);
 }
 
-static stash_status select_again(stash_store **fresh, const stash_store *whole, const stash_store *old,
-                                 stash_error *err)
+static stash_status select_again(stash_store **fresh, const stash_store *whole,
+                                 const stash_store *old, stash_error *err)
 {
     int64_t *positions = stash_alloc(old->keys.count, sizeof *positions);
     stash_status status = positions ? STASH_OK : stash_fail_memory(err);
@@ -300,7 +306,8 @@ stash_status stash_store_index(const stash_store *store, const char *key, size_t
     bool is_there = stash_keys_find(&store->keys, text, &found);
     *position = (int64_t)found;
     return is_there ? STASH_OK
-                    : stash_fail(err, STASH_NO_KEY, "%s: no key \"%.*s\"", subject(store), STASH_SHOW(text));
+                    : stash_fail(err, STASH_NO_KEY, "%s: no key \"%.*s\"", subject(store),
+                                 STASH_SHOW(text));
 }
 
 const stash_value *stash_store_metadata(const stash_store *store)
@@ -309,14 +316,16 @@ const stash_value *stash_store_metadata(const stash_store *store)
 }
 
 stash_status stash_store_locate(const stash_store *store, const int64_t *positions, int64_t first,
-                                size_t count, stash_item *items, stash_arena *arena, stash_error *err)
+                                size_t count, stash_item *items, stash_arena *arena,
+                                stash_error *err)
 {
     for (size_t i = 0; i < count; i++) {
         size_t position;
         STASH_TRY(resolve(store, positions ? positions[i] : first + (int64_t)i, &position, err));
         const stash_place *place = place_at(store, position);
-        items[i] = (stash_item){
-            .part = place->part, .index = place->index, .key = stash_keys_at(&store->keys, position)};
+        items[i] = (stash_item){.part = place->part,
+                                .index = place->index,
+                                .key = stash_keys_at(&store->keys, position)};
     }
     return stash_locate(store->catalog, items, count, arena, err);
 }

@@ -19,6 +19,7 @@ struct stash_store {
 
 /* With no positions, it takes the `count` items from `first` on. */
 stash_status stash_store_locate(const stash_store *store, const int64_t *positions, int64_t first,
-                                size_t count, stash_item *items, stash_arena *arena, stash_error *err);
+                                size_t count, stash_item *items, stash_arena *arena,
+                                stash_error *err);
 
 #endif

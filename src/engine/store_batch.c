@@ -17,14 +17,15 @@ static stash_status shape_batch(const stash_call *c, const window *windows, cons
     for (size_t i = 0; i < c->count; i++) {
         const stash_item *item = &c->items[i];
         if (!stash_type_set_add(&types, item->type) || item->rank != first->rank ||
-            (item->rank > 1 &&
-             !stash_shape_equal(item->shape + 1, item->rank - 1, first->shape + 1, first->rank - 1)))
+            (item->rank > 1 && !stash_shape_equal(item->shape + 1, item->rank - 1, first->shape + 1,
+                                                  first->rank - 1)))
             return stash_fail(err, STASH_INVALID,
                               "%s: \"%.*s\" is %s of shape %s, which cannot share a batch with "
                               "\"%.*s\", %s of shape %s",
                               item->part->file->path, STASH_SHOW(item->key), item->type->name,
-                              stash_show_shape(item->shape, item->rank).text, STASH_SHOW(first->key),
-                              first->type->name, stash_show_shape(first->shape, first->rank).text);
+                              stash_show_shape(item->shape, item->rank).text,
+                              STASH_SHOW(first->key), first->type->name,
+                              stash_show_shape(first->shape, first->rank).text);
         shape[1] = stash_max(shape[1], (uint64_t)(windows[i].stop - windows[i].start));
     }
     for (int axis = 1; c->count > 0 && axis < first->rank; axis++)
@@ -64,8 +65,8 @@ static void fill(uint8_t *out, size_t size, const uint8_t *element, size_t eleme
     }
 }
 
-static stash_status fill_batch(const stash_call *c, const window *windows, const stash_result *result,
-                               stash_error *err)
+static stash_status fill_batch(const stash_call *c, const window *windows,
+                               const stash_result *result, stash_error *err)
 {
     uint8_t pad[16];
     bool pad_is_zero;
@@ -88,8 +89,8 @@ static stash_status fill_batch(const stash_call *c, const window *windows, const
     return status;
 }
 
-static stash_status read_batch(stash_call *c, const int64_t *starts, const int64_t *stops, stash_array *out,
-                               int64_t *lengths, stash_error *err)
+static stash_status read_batch(stash_call *c, const int64_t *starts, const int64_t *stops,
+                               stash_array *out, int64_t *lengths, stash_error *err)
 {
     window *windows = stash_arena_alloc(&c->arena, c->count, sizeof *windows);
     if (!windows)
@@ -117,5 +118,6 @@ stash_status stash_store_batch(const stash_store *store, const int64_t *position
     stash_array_clear(result, options);
     stash_call c;
     stash_status status = stash_call_begin(&c, store, positions, count, options, err);
-    return stash_call_end(&c, status == STASH_OK ? read_batch(&c, starts, stops, result, lengths, err) : status);
+    return stash_call_end(
+        &c, status == STASH_OK ? read_batch(&c, starts, stops, result, lengths, err) : status);
 }

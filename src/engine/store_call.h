@@ -21,6 +21,7 @@ stash_status stash_call_end(stash_call *c, stash_status status);
 /* Rows of its first item. */
 stash_status stash_call_read(const stash_call *c, int64_t start, int64_t stop, stash_array *out,
                              stash_error *err);
-stash_status stash_item_clip(const stash_item *item, int64_t *start, int64_t *stop, stash_error *err);
+stash_status stash_item_clip(const stash_item *item, int64_t *start, int64_t *stop,
+                             stash_error *err);
 
 #endif

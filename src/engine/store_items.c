@@ -1,7 +1,8 @@
 /* Whole items as values: several together, or each in turn. */
 #include "engine/store_call.h"
 
-static stash_status read_values(stash_call *c, stash_value *values, stash_arena *arena, stash_error *err)
+static stash_status read_values(stash_call *c, stash_value *values, stash_arena *arena,
+                                stash_error *err)
 {
     if (c->request.options.out)
         return stash_fail(err, STASH_INVALID, "whole items cannot be read into out");
@@ -16,9 +17,11 @@ static stash_status read_values(stash_call *c, stash_value *values, stash_arena 
         stash_result *result = &results[i];
         c->request.subject = item->part->file->path;
         status = stash_item_blame(
-            item, stash_result_begin(result, &c->request, item->type, item->rank, item->shape, err), err);
+            item, stash_result_begin(result, &c->request, item->type, item->rank, item->shape, err),
+            err);
         if (status == STASH_OK)
-            stash_plan_add(&plan, stash_plan_bind(&plan, item, result->type), 0, item->rows, result->data);
+            stash_plan_add(&plan, stash_plan_bind(&plan, item, result->type), 0, item->rows,
+                           result->data);
     }
     if (status == STASH_OK)
         status = stash_plan_run(&plan, err);
@@ -26,13 +29,15 @@ static stash_status read_values(stash_call *c, stash_value *values, stash_arena 
     for (size_t i = 0; i < c->count; i++) {
         stash_result_end(&results[i], status, &arrays[i]);
         bool is_bytes = c->items[i].stored.is_bytes && arrays[i].dtype == STASH_UINT8;
-        values[i] = (stash_value){is_bytes ? STASH_KIND_BYTES : STASH_KIND_ARRAY, .array = &arrays[i]};
+        values[i] =
+            (stash_value){is_bytes ? STASH_KIND_BYTES : STASH_KIND_ARRAY, .array = &arrays[i]};
     }
     return status;
 }
 
 /* The items as a list, or with `is_list` false the one item itself. */
-static stash_status read_document(stash_call *c, bool is_list, stash_value **document, stash_error *err)
+static stash_status read_document(stash_call *c, bool is_list, stash_value **document,
+                                  stash_error *err)
 {
     stash_value *root = stash_value_new();
     stash_value *values =
@@ -83,8 +88,8 @@ static bool goes_forward(const stash_store *store, size_t position)
            here[1].index - here->index <= 4;
 }
 
-stash_status stash_scan_next(stash_scan *scan, const stash_read_options *options, stash_value **item,
-                             stash_error *err)
+stash_status stash_scan_next(stash_scan *scan, const stash_read_options *options,
+                             stash_value **item, stash_error *err)
 {
     *item = NULL;
     if (scan->position == stash_store_count(scan->store))

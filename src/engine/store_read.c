@@ -1,8 +1,8 @@
 /* Describing a Store's items, and reading rows of one. */
 #include "engine/store_call.h"
 
-stash_status stash_call_begin(stash_call *c, const stash_store *store, const int64_t *positions, size_t count,
-                          const stash_read_options *options, stash_error *err)
+stash_status stash_call_begin(stash_call *c, const stash_store *store, const int64_t *positions,
+                              size_t count, const stash_read_options *options, stash_error *err)
 {
     c->arena = (stash_arena){0};
     c->count = count;
@@ -34,7 +34,8 @@ static stash_status describe(const stash_item *item, stash_item_info *info, stas
         chunk->stored_size - (chunk->codec == STASH_CODEC_NONE ? item->stored.start : 0);
     info->format = item->part->format->name;
     info->path = item->part->file->path;
-    STASH_TRY(stash_array_describe(&info->array, item->type, item->rank, item->shape, info->path, err));
+    STASH_TRY(
+        stash_array_describe(&info->array, item->type, item->rank, item->shape, info->path, err));
     return stash_array_detach(&info->array, NULL, err);
 }
 
@@ -60,7 +61,8 @@ stash_status stash_store_lengths(const stash_store *store, const stash_read_opti
     for (size_t done = 0; done < total; done += STASH_COUNT_OF(items)) {
         size_t count = stash_min(STASH_COUNT_OF(items), total - done);
         stash_arena arena = {0};
-        stash_status status = stash_store_locate(store, NULL, (int64_t)done, count, items, &arena, err);
+        stash_status status =
+            stash_store_locate(store, NULL, (int64_t)done, count, items, &arena, err);
         for (size_t i = 0; status == STASH_OK && i < count; i++) {
             status = stash_item_select_field(&items[i], request.options.field, &arena, err);
             lengths[done + i] = status == STASH_OK ? (int64_t)items[i].rows : 0;
@@ -73,11 +75,13 @@ stash_status stash_store_lengths(const stash_store *store, const stash_read_opti
     return STASH_OK;
 }
 
-stash_status stash_item_clip(const stash_item *item, int64_t *start, int64_t *stop, stash_error *err)
+stash_status stash_item_clip(const stash_item *item, int64_t *start, int64_t *stop,
+                             stash_error *err)
 {
     if (item->rank == 0 && (*start != 0 || *stop != STASH_END))
         return stash_item_blame(item,
-                                stash_fail(err, STASH_OUT_OF_RANGE, "%s: a 0-d array has no rows to slice",
+                                stash_fail(err, STASH_OUT_OF_RANGE,
+                                           "%s: a 0-d array has no rows to slice",
                                            item->part->file->path),
                                 err);
     stash_clip_slice(start, stop, item->rows);
@@ -99,11 +103,13 @@ stash_status stash_call_read(const stash_call *c, int64_t start, int64_t stop, s
         &result, stash_read_rows(&c->request, item, (uint64_t)start, shape[0], &result, err), out);
 }
 
-stash_status stash_store_read(const stash_store *store, int64_t position, int64_t start, int64_t stop,
-                              const stash_read_options *options, stash_array *result, stash_error *err)
+stash_status stash_store_read(const stash_store *store, int64_t position, int64_t start,
+                              int64_t stop, const stash_read_options *options, stash_array *result,
+                              stash_error *err)
 {
     stash_array_clear(result, options);
     stash_call c;
     stash_status status = stash_call_begin(&c, store, &position, 1, options, err);
-    return stash_call_end(&c, status == STASH_OK ? stash_call_read(&c, start, stop, result, err) : status);
+    return stash_call_end(&c, status == STASH_OK ? stash_call_read(&c, start, stop, result, err)
+                                                 : status);
 }

@@ -25,7 +25,8 @@ static bool can_view(const stash_call *c, bool any_layout)
            (options->dtype == STASH_AS_STORED || options->dtype == stored->type->dtype);
 }
 
-static stash_status make_view(const stash_call *c, stash_array *view, int64_t *strides, stash_error *err)
+static stash_status make_view(const stash_call *c, stash_array *view, int64_t *strides,
+                              stash_error *err)
 {
     const stash_item *item = c->items;
     stash_file *file = item->stored.chunk.file;
@@ -52,8 +53,8 @@ static stash_status make_view(const stash_call *c, stash_array *view, int64_t *s
 }
 
 stash_status stash_store_view(const stash_store *store, int64_t position,
-                              const stash_read_options *options, stash_array *view, int64_t *strides,
-                              stash_error *err)
+                              const stash_read_options *options, stash_array *view,
+                              int64_t *strides, stash_error *err)
 {
     stash_array_clear(view, options);
     stash_call c;

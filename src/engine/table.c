@@ -5,8 +5,8 @@
 #include "io/paths.h"
 
 /* The items of one file that are shards: `count` of them from `first`. */
-static stash_status choose_items(const stash_part *part, const char *key, size_t *first, size_t *count,
-                                 stash_error *err)
+static stash_status choose_items(const stash_part *part, const char *key, size_t *first,
+                                 size_t *count, stash_error *err)
 {
     *first = 0;
     *count = 1;
@@ -71,11 +71,11 @@ static bool same_rows(const stash_item *a, const stash_item *b)
 
 static stash_status misfit(const stash_item *shard, const stash_item *model, stash_error *err)
 {
-    return stash_fail(err, STASH_INVALID,
-                      "%s: its rows are %s of shape %s, but those of %s are %s of shape %s",
-                      shard->part->file->path, shard->type->name,
-                      stash_show_shape(shard->shape + 1, shard->rank - 1).text, model->part->file->path,
-                      model->type->name, stash_show_shape(model->shape + 1, model->rank - 1).text);
+    return stash_fail(
+        err, STASH_INVALID, "%s: its rows are %s of shape %s, but those of %s are %s of shape %s",
+        shard->part->file->path, shard->type->name,
+        stash_show_shape(shard->shape + 1, shard->rank - 1).text, model->part->file->path,
+        model->type->name, stash_show_shape(model->shape + 1, model->rank - 1).text);
 }
 
 /* The shard that sets the rows' shape: the first with rows, or failing that with a width. */
@@ -85,12 +85,13 @@ static stash_status find_model(const stash_table *table, const stash_item **mode
         return stash_fail(err, STASH_INVALID, "%s: the table has no files",
                           table->catalog->entries[0].path);
     *model = table->shards;
-    for (const stash_item *shard = table->shards; shard < table->shards + table->file_count; shard++) {
+    for (const stash_item *shard = table->shards; shard < table->shards + table->file_count;
+         shard++) {
         if (shard->rank == 0)
-            return stash_item_blame(
-                shard,
-                stash_fail(err, STASH_INVALID, "%s: a 0-d array has no rows", shard->part->file->path),
-                err);
+            return stash_item_blame(shard,
+                                    stash_fail(err, STASH_INVALID, "%s: a 0-d array has no rows",
+                                               shard->part->file->path),
+                                    err);
         if ((*model)->rows == 0 && (shard->rows > 0 || shard->row_items > (*model)->row_items))
             *model = shard;
     }
@@ -130,8 +131,8 @@ static stash_status join_shards(stash_table *table, stash_error *err)
     }
     table->type = types.common;
     memcpy(shape + 1, model.shape + 1, (size_t)(model.rank - 1) * sizeof *shape);
-    return stash_array_describe(&table->layout, table->type, model.rank, shape, model.part->file->path,
-                                err);
+    return stash_array_describe(&table->layout, table->type, model.rank, shape,
+                                model.part->file->path, err);
 }
 
 static stash_status assemble(stash_table *table, stash_error *err)
@@ -162,8 +163,9 @@ static stash_status make_table(stash_table **table, stash_catalog *catalog, stas
     return status;
 }
 
-stash_status stash_table_open_sources(stash_table **table, const stash_source *sources, size_t count,
-                                      const stash_open_options *options, stash_error *err)
+stash_status stash_table_open_sources(stash_table **table, const stash_source *sources,
+                                      size_t count, const stash_open_options *options,
+                                      stash_error *err)
 {
     *table = NULL;
     stash_catalog *catalog;
@@ -171,8 +173,8 @@ stash_status stash_table_open_sources(stash_table **table, const stash_source *s
     return make_table(table, catalog, err);
 }
 
-stash_status stash_table_open(stash_table **table, const char *path, const stash_open_options *options,
-                              stash_error *err)
+stash_status stash_table_open(stash_table **table, const char *path,
+                              const stash_open_options *options, stash_error *err)
 {
     stash_source source = {.struct_size = sizeof source, .path = path};
     return stash_table_open_sources(table, &source, 1, options, err);

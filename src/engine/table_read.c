@@ -6,6 +6,8 @@
 
 /* A longer list of ids is planned in parts, so that memory beyond the result stays bounded. */
 enum { IDS_AT_ONCE = 32768 };
+/* Page tables take a 512th of what they map. */
+#define MOST_KEPT_MAPPED (16384 * STASH_MIB)
 #define READ_AHEAD (16 * STASH_MIB)
 
 static uint64_t row_count(const stash_table *table)
@@ -22,8 +24,9 @@ static size_t shard_of(const stash_table *table, uint64_t row)
     return first;
 }
 
-static stash_status begin(const stash_table *table, const stash_read_options *options, uint64_t rows,
-                          stash_request *request, stash_result *result, stash_error *err)
+static stash_status begin(const stash_table *table, const stash_read_options *options,
+                          uint64_t rows, stash_request *request, stash_result *result,
+                          stash_error *err)
 {
     STASH_TRY(stash_request_init(request, table->catalog, options, table->normalizes, err));
     if (request->options.field)
@@ -34,8 +37,9 @@ static stash_status begin(const stash_table *table, const stash_read_options *op
     return stash_result_begin(result, request, table->type, table->layout.rank, shape, err);
 }
 
-static stash_status read_range(const stash_table *table, const stash_request *request, uint64_t start,
-                               uint64_t stop, const stash_result *result, stash_error *err)
+static stash_status read_range(const stash_table *table, const stash_request *request,
+                               uint64_t start, uint64_t stop, const stash_result *result,
+                               stash_error *err)
 {
     if (start == stop)
         return STASH_OK;
@@ -49,8 +53,8 @@ static stash_status read_range(const stash_table *table, const stash_request *re
     STASH_TRY(stash_plan_init(&plan, request, count, count, err));
     for (size_t i = first; i < first + count; i++) {
         uint64_t from = stash_max(start, starts[i]);
-        stash_plan_add(&plan, stash_plan_bind(&plan, &table->shards[i], result->type), from - starts[i],
-                       stash_min(stop, starts[i + 1]) - from,
+        stash_plan_add(&plan, stash_plan_bind(&plan, &table->shards[i], result->type),
+                       from - starts[i], stash_min(stop, starts[i + 1]) - from,
                        result->data + (from - start) * result->row_size);
     }
     stash_status status = stash_plan_run(&plan, err);
@@ -58,18 +62,21 @@ static stash_status read_range(const stash_table *table, const stash_request *re
     return status;
 }
 
-static stash_status read_slice(const stash_table *table, uint64_t start, uint64_t stop, bool is_scan,
-                               const stash_read_options *options, stash_array *out, stash_error *err)
+static stash_status read_slice(const stash_table *table, uint64_t start, uint64_t stop,
+                               bool is_scan, const stash_read_options *options, stash_array *out,
+                               stash_error *err)
 {
     stash_request request;
     stash_result result;
     STASH_TRY(begin(table, options, stop - start, &request, &result, err));
     request.may_map = !is_scan;
+    request.keeps_scanned = table->layout.bytes <= MOST_KEPT_MAPPED;
     return stash_result_end(&result, read_range(table, &request, start, stop, &result, err), out);
 }
 
 stash_status stash_table_read(const stash_table *table, int64_t start, int64_t stop,
-                              const stash_read_options *options, stash_array *result, stash_error *err)
+                              const stash_read_options *options, stash_array *result,
+                              stash_error *err)
 {
     stash_array_clear(result, options);
     stash_clip_slice(&start, &stop, row_count(table));
@@ -81,14 +88,14 @@ static stash_status refuse_id(const stash_table *table, int64_t id, stash_error 
     const stash_catalog *catalog = table->catalog;
     return stash_fail(err, STASH_OUT_OF_RANGE,
                       "%s%s: row id %" PRId64 " is out of range for %" PRIu64 " rows",
-                      catalog->entries[0].path, catalog->count > 1 ? " and the shards after it" : "",
-                      id, row_count(table));
+                      catalog->entries[0].path,
+                      catalog->count > 1 ? " and the shards after it" : "", id, row_count(table));
 }
 
 /* `bound` is a hash table of the shards met so far, so its size follows the ids, not the shards. */
-static stash_status plan_ids(const stash_table *table, const int64_t *ids, size_t count, uint8_t *out,
-                             const stash_result *result, stash_plan *plan, const stash_binding **bound,
-                             size_t mask, stash_error *err)
+static stash_status plan_ids(const stash_table *table, const int64_t *ids, size_t count,
+                             uint8_t *out, const stash_result *result, stash_plan *plan,
+                             const stash_binding **bound, size_t mask, stash_error *err)
 {
     memset((void *)bound, 0, (mask + 1) * sizeof(const stash_binding *));
     for (size_t i = 0; i < count; i++, out += result->row_size) {
@@ -120,11 +127,13 @@ static stash_status take_ids(const stash_table *table, const stash_request *requ
         slots *= 2;
     stash_plan plan;
     STASH_TRY(stash_plan_init(&plan, request, most_shards, most, err));
-    const stash_binding **bound = (const stash_binding **)stash_alloc(slots, sizeof(const stash_binding *));
+    const stash_binding **bound =
+        (const stash_binding **)stash_alloc(slots, sizeof(const stash_binding *));
     stash_status status = bound ? STASH_OK : stash_fail_memory(err);
     for (size_t done = 0; status == STASH_OK && done < count; done += most) {
-        status = plan_ids(table, ids + done, stash_min(most, count - done),
-                          result->data + done * result->row_size, result, &plan, bound, slots - 1, err);
+        status =
+            plan_ids(table, ids + done, stash_min(most, count - done),
+                     result->data + done * result->row_size, result, &plan, bound, slots - 1, err);
         if (status == STASH_OK && done > 0)
             status = stash_run_poll(&request->run, done, count, err);
         if (status == STASH_OK)
@@ -136,7 +145,8 @@ static stash_status take_ids(const stash_table *table, const stash_request *requ
 }
 
 stash_status stash_table_take(const stash_table *table, const int64_t *ids, size_t count,
-                              const stash_read_options *options, stash_array *result, stash_error *err)
+                              const stash_read_options *options, stash_array *result,
+                              stash_error *err)
 {
     stash_array_clear(result, options);
     stash_request request;
@@ -168,7 +178,8 @@ stash_status stash_table_batches(stash_batches **batches, const stash_table *tab
 {
     *batches = NULL;
     if (size < 1)
-        return stash_fail(err, STASH_INVALID, "a batch's size must be 1 or more, not %" PRId64, size);
+        return stash_fail(err, STASH_INVALID, "a batch's size must be 1 or more, not %" PRId64,
+                          size);
     stash_clip_slice(&start, &stop, row_count(table));
     *batches = stash_alloc(1, sizeof **batches);
     if (!*batches)

@@ -36,7 +36,8 @@ static stash_status walk_rows(walker *w, const stash_piece *piece)
     for (uint64_t done = 0; done < total; done += step) {
         size_t count = stash_min(step, total - done);
         const uint8_t *in;
-        STASH_TRY(stash_chunk_get(&w->reader, position + done * size, count * size, 0, &in, w->err));
+        STASH_TRY(
+            stash_chunk_get(&w->reader, position + done * size, count * size, 0, &in, w->err));
         stash_convert_items(w->binding, piece->out + done * out_item_size(w->binding), in, count);
     }
     return STASH_OK;
@@ -61,7 +62,8 @@ static stash_status walk_nibbles(walker *w, const stash_piece *piece)
     return STASH_OK;
 }
 
-static inline void scatter_as(uint8_t *out, size_t stride, const uint8_t *in, size_t size, size_t count)
+static inline void scatter_as(uint8_t *out, size_t stride, const uint8_t *in, size_t size,
+                              size_t count)
 {
     for (size_t i = 0; i < count; i++)
         memcpy(out + i * stride, in + i * size, size);
@@ -168,8 +170,9 @@ static uint64_t task_rows(const stash_binding *binding)
     const stash_stored *stored = &binding->item->stored;
     if (stored->chunk.codec == STASH_CODEC_DEFLATE)
         return UINT64_MAX;
-    return stored->order == STASH_ORDER_COLUMNS ? TASK_ROWS
-                                                : stash_divide_up(TASK_BYTES, binding->out_row_size);
+    return stored->order == STASH_ORDER_COLUMNS
+               ? TASK_ROWS
+               : stash_divide_up(TASK_BYTES, binding->out_row_size);
 }
 
 static void cut_into_tasks(walking *job, const stash_piece *pieces, size_t count)
@@ -186,7 +189,8 @@ static void cut_into_tasks(walking *job, const stash_piece *pieces, size_t count
             rest.rows -= part.rows;
             rest.out += part.rows * rest.binding->out_row_size;
             rows += part.rows;
-            bool is_last = rest.rows == 0 && (i + 1 == count || pieces[i + 1].binding != rest.binding);
+            bool is_last =
+                rest.rows == 0 && (i + 1 == count || pieces[i + 1].binding != rest.binding);
             if (is_last || rows == most) {
                 size_t end = job->pieces.size / sizeof part;
                 stash_buffer_append(&job->task_ends, &end, sizeof end);

@@ -17,8 +17,8 @@ static stash_status choose_format(stash_writer *writer, const stash_write_option
         return stash_fail(err, STASH_INVALID,
                           "%s: its suffix tells no format; give the format npy, npz or raw", path);
     if (!writer->format->writer)
-        return stash_fail(err, STASH_UNSUPPORTED, "%s: %s cannot be written; npy, npz and raw can", path,
-                          writer->format->name);
+        return stash_fail(err, STASH_UNSUPPORTED, "%s: %s cannot be written; npy, npz and raw can",
+                          path, writer->format->name);
     if (!options->codec || strcmp(options->codec, "none") == 0)
         return STASH_OK;
     if (strcmp(options->codec, "deflate") != 0 || !writer->format->writer->may_deflate)
@@ -37,8 +37,8 @@ static stash_status open_old(stash_writer *writer, stash_error *err)
     for (size_t i = 0; i < writer->old->keys.count; i++) {
         size_t position;
         bool is_new;
-        STASH_TRY(
-            stash_keys_add(&writer->keys, stash_keys_at(&writer->old->keys, i), &position, &is_new, err));
+        STASH_TRY(stash_keys_add(&writer->keys, stash_keys_at(&writer->old->keys, i), &position,
+                                 &is_new, err));
     }
     return STASH_OK;
 }
@@ -116,9 +116,10 @@ stash_status stash_writer_check_usable(const stash_writer *writer, stash_error *
                           "%s: this writer belongs to the process that this one was forked from",
                           writer->path);
     if (writer->has_failed)
-        return stash_fail(err, STASH_IO,
-                          "%s: an earlier failure ended this writer; only what was committed is kept",
-                          writer->path);
+        return stash_fail(
+            err, STASH_IO,
+            "%s: an earlier failure ended this writer; only what was committed is kept",
+            writer->path);
     return STASH_OK;
 }
 

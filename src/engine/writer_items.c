@@ -17,24 +17,29 @@ static stash_status type_of(stash_writer *writer, const stash_array *array, stas
         STASH_TRY(stash_type_from_name(array->type_name, arena, type, err));
     if (!*type || (*type)->swap_width || array->rank < 0)
         return stash_fail(err, STASH_INVALID,
-                          "%s: an array needs a rank and a type in the machine's byte order", writer->path);
+                          "%s: an array needs a rank and a type in the machine's byte order",
+                          writer->path);
     return stash_check_limit(STASH_LIMIT_RANK, (uint64_t)array->rank, writer->path, err);
 }
 
 static stash_status size_of(const stash_writer *writer, const stash_array *array,
                             const stash_type *type, uint64_t *bytes, stash_error *err)
 {
-    if (!stash_shape_bytes(array->shape, array->rank, type->size, bytes) || (*bytes > 0 && !array->data))
-        return stash_fail(err, STASH_INVALID, "%s: an array of shape %s is too large, or has no data",
-                          writer->path, stash_show_shape(array->shape, array->rank).text);
+    if (!stash_shape_bytes(array->shape, array->rank, type->size, bytes) ||
+        (*bytes > 0 && !array->data))
+        return stash_fail(err, STASH_INVALID,
+                          "%s: an array of shape %s is too large, or has no data", writer->path,
+                          stash_show_shape(array->shape, array->rank).text);
     return STASH_OK;
 }
 
-static stash_status name_item(stash_writer *writer, const char *key, size_t key_size, stash_error *err)
+static stash_status name_item(stash_writer *writer, const char *key, size_t key_size,
+                              stash_error *err)
 {
     char number[24];
     if (!key) {
-        size_t position = writer->format->writer->has_keys ? writer->output.count : writer->keys.count;
+        size_t position =
+            writer->format->writer->has_keys ? writer->output.count : writer->keys.count;
         key_size = (size_t)snprintf(number, sizeof number, "%zu", position);
         key = number;
     }

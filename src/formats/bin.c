@@ -65,10 +65,11 @@ static stash_status bin_open(stash_part *part, const stash_probe *probe, stash_e
 {
     const stash_type *type = element_type(part->format, probe);
     if (!type)
-        return stash_fail(err, STASH_UNSUPPORTED,
-                          "%s: a .bin file does not say what it holds; give raw_dtype (and row_shape "
-                          "if it has no header), or a format such as fbin or u8bin",
-                          probe->path);
+        return stash_fail(
+            err, STASH_UNSUPPORTED,
+            "%s: a .bin file does not say what it holds; give raw_dtype (and row_shape "
+            "if it has no header), or a format such as fbin or u8bin",
+            probe->path);
     if (probe->size < HEADER_SIZE)
         return stash_fail(err, STASH_CORRUPT, "%s: cut short: %" PRIu64 " bytes are too few for %s",
                           probe->path, probe->size, part->format->name);
@@ -79,8 +80,8 @@ static stash_status bin_open(stash_part *part, const stash_probe *probe, stash_e
         return open_ground_truth(part, type, shape, size, err);
     if (size != data_size)
         return stash_fail(err, STASH_CORRUPT,
-                          "%s: %s: its header promises %" PRIu64 " x %" PRIu64 " of %s, but %" PRIu64
-                          " bytes follow it",
+                          "%s: %s: its header promises %" PRIu64 " x %" PRIu64
+                          " of %s, but %" PRIu64 " bytes follow it",
                           probe->path, size > data_size ? "cut short" : "trailing bytes", shape[0],
                           shape[1], type->name, data_size);
     part->count = 1;
@@ -90,7 +91,8 @@ static stash_status bin_open(stash_part *part, const stash_probe *probe, stash_e
 
 static stash_status bin_locate(const stash_part *part, stash_locator *locator, stash_error *err)
 {
-    locator->found = part->state ? ((const stash_stored *)part->state)[locator->index] : part->single;
+    locator->found =
+        part->state ? ((const stash_stored *)part->state)[locator->index] : part->single;
     return STASH_OK;
 }
 

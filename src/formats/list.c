@@ -2,10 +2,14 @@
 
 /* On equal bids the earlier wins. */
 static const stash_format *const formats[] = {
-    &stash_format_npy,    &stash_format_npz,   &stash_format_safetensors, &stash_format_safetensors_index,
-    &stash_format_fvecs,  &stash_format_ivecs, &stash_format_bvecs,       &stash_format_fbin,
-    &stash_format_ibin,   &stash_format_u8bin, &stash_format_i8bin,       &stash_format_f16bin,
-    &stash_format_bin,    &stash_format_offline_ivf, &stash_format_raw,
+    &stash_format_npy,         &stash_format_npz,
+    &stash_format_safetensors, &stash_format_safetensors_index,
+    &stash_format_fvecs,       &stash_format_ivecs,
+    &stash_format_bvecs,       &stash_format_fbin,
+    &stash_format_ibin,        &stash_format_u8bin,
+    &stash_format_i8bin,       &stash_format_f16bin,
+    &stash_format_bin,         &stash_format_offline_ivf,
+    &stash_format_raw,
 };
 
 static bool has_suffix(const stash_format *format, const char *path)

@@ -16,7 +16,8 @@ static stash_status npy_open(stash_part *part, const stash_probe *probe, stash_e
     if (size > probe->head_size)
         status = stash_file_load(part->file, 0, size, &longer, err);
     /* Bounded by what was loaded, in case the file changed since its head was read. */
-    if (status == STASH_OK && longer.data && memcmp(longer.data, probe->head, probe->head_size) != 0)
+    if (status == STASH_OK && longer.data &&
+        memcmp(longer.data, probe->head, probe->head_size) != 0)
         status = stash_fail(err, STASH_CORRUPT, "%s: it changed while being opened", probe->path);
     if (status == STASH_OK)
         status = stash_npy_header_parse(longer.data ? longer.data : probe->head, probe->size,
@@ -97,7 +98,8 @@ static stash_status npy_end(stash_output *output, const stash_item_frame *item, 
 static stash_status npy_finish(stash_output *output, stash_error *err)
 {
     if (output->count == 0)
-        return stash_fail(err, STASH_INVALID, "%s: an npy file needs an array, and none was written",
+        return stash_fail(err, STASH_INVALID,
+                          "%s: an npy file needs an array, and none was written",
                           output->sink.path);
     return STASH_OK;
 }

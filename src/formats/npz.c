@@ -47,7 +47,8 @@ static stash_status list_members(stash_part *part, const stash_zip_directory *di
     }
     if (entries.left > 0)
         return stash_fail(err, STASH_CORRUPT,
-                          "%s: damaged zip archive: it has more entries than the %" PRIu64 " it claims",
+                          "%s: damaged zip archive: it has more entries than the %" PRIu64
+                          " it claims",
                           path, directory->count);
     return STASH_OK;
 }
@@ -78,7 +79,8 @@ static stash_status check_member(const stash_zip_member *zip, const stash_file *
                           "%s: damaged zip archive: %" PRIu64 " bytes at byte %" PRIu64
                           " cannot hold a member of %" PRIu64,
                           file->path, zip->stored_size, zip->header_offset, zip->size);
-    return is_deflated ? stash_check_limit(STASH_LIMIT_CHUNK, zip->size, file->path, err) : STASH_OK;
+    return is_deflated ? stash_check_limit(STASH_LIMIT_CHUNK, zip->size, file->path, err)
+                       : STASH_OK;
 }
 
 static stash_status fetch_more(const stash_part *part, stash_locator *locator, uint64_t size,
@@ -109,7 +111,8 @@ static stash_status decode_start(const stash_chunk *chunk, stash_cursor stored, 
     *bytes = stash_inflater_state(inflater)->produced == size ? decoded : NULL;
     stash_inflater_free(inflater);
     if (status == STASH_OK && !*bytes && stored.left == chunk->stored_size)
-        return stash_fail(err, STASH_CORRUPT, "%s: the compressed data ends early", chunk->file->path);
+        return stash_fail(err, STASH_CORRUPT, "%s: the compressed data ends early",
+                          chunk->file->path);
     return status;
 }
 
@@ -212,10 +215,11 @@ static stash_status npz_begin(stash_output *output, const stash_item_frame *item
     /* Whoever unzips the archive takes keys for paths. */
     if (key.size > UINT16_MAX - strlen(".npy") || !stash_utf8_valid(key) ||
         (key.size > 0 && stash_path_escapes(key)))
-        return stash_fail(err, STASH_INVALID,
-                          "%s: the key \"%.*s\" cannot name a zip member: it must be UTF-8 of under "
-                          "64 KiB, with no NUL, no leading / and no .. part",
-                          path, STASH_SHOW(key));
+        return stash_fail(
+            err, STASH_INVALID,
+            "%s: the key \"%.*s\" cannot name a zip member: it must be UTF-8 of under "
+            "64 KiB, with no NUL, no leading / and no .. part",
+            path, STASH_SHOW(key));
     STASH_TRY(
         stash_npy_header_write(&state->npy_header, item->type, item->rank, item->shape, path, err));
     state->name.size = 0;

@@ -20,8 +20,10 @@ typedef struct reader {
 
 static int config_bid(const stash_format *format, const stash_probe *probe)
 {
-    stash_text head = stash_text_skip_bom((stash_text){(const char *)probe->head, probe->head_size});
-    bool has_datasets = stash_text_starts(head, "datasets:") || stash_text_contains(head, "\ndatasets:");
+    stash_text head =
+        stash_text_skip_bom((stash_text){(const char *)probe->head, probe->head_size});
+    bool has_datasets =
+        stash_text_starts(head, "datasets:") || stash_text_contains(head, "\ndatasets:");
     return has_datasets && !probe->hints->type ? STASH_BID_PLAUSIBLE : 0;
 }
 
@@ -36,8 +38,9 @@ static stash_status need(const reader *r, const stash_value *map, const char *na
                          : kind == STASH_KIND_LIST ? "a list"
                          : kind == STASH_KIND_DICT ? "a mapping"
                                                    : "true or false";
-    return stash_fail(r->err, STASH_CORRUPT, "%s: in an offline-IVF config, \"%s\"%s%s must be %s%s",
-                      r->part->file->path, name, r->key.size > 0 ? " of " : "",
+    return stash_fail(r->err, STASH_CORRUPT,
+                      "%s: in an offline-IVF config, \"%s\"%s%s must be %s%s", r->part->file->path,
+                      name, r->key.size > 0 ? " of " : "",
                       r->key.size > 0 ? (const char *)r->key.data : "", wanted,
                       *value ? "" : ", but it is missing");
 }
@@ -53,7 +56,8 @@ static stash_status add_file(reader *r, const char *root, const stash_value *ent
     STASH_TRY(need(r, entry, "size", STASH_KIND_INT, &size));
     bool is_raw = strcmp(format->text, "raw") == 0;
     *rows = (uint64_t)size->integer;
-    /* faiss's generator calls a file raw whenever its size divides by a row's, npy files included. */
+    /* faiss's generator calls a file raw whenever its size divides by a row's, npy files included.
+     */
     stash_reference file = {
         .path = stash_path_join(&part->arena, root, name->text + strspn(name->text, "/")),
         .hints = {.format = is_raw ? &stash_format_raw : &stash_format_npy,
@@ -65,7 +69,8 @@ static stash_status add_file(reader *r, const char *root, const stash_value *ent
     if (!is_raw && strcmp(format->text, "npy") != 0)
         return stash_fail(r->err, STASH_CORRUPT, "%s: %s has the format \"%s\", not raw or npy",
                           part->file->path, name->text, format->text);
-    STASH_TRY(stash_type_from_descr(dtype, &part->arena, &file.hints.type, part->file->path, r->err));
+    STASH_TRY(
+        stash_type_from_descr(dtype, &part->arena, &file.hints.type, part->file->path, r->err));
     if (!file.path || !stash_buffer_append(&state->files, &file, sizeof file))
         return stash_fail_memory(r->err);
     return stash_part_add_key(part, (stash_text){(const char *)r->key.data, r->key.size}, r->err);
@@ -91,7 +96,8 @@ static stash_status add_dataset(reader *r, const char *name, const stash_value *
     }
     if (total != (uint64_t)size->integer)
         return stash_fail(r->err, STASH_CORRUPT,
-                          "%s: dataset %s has the size %" PRId64 ", but its files add up to %" PRIu64,
+                          "%s: dataset %s has the size %" PRId64
+                          ", but its files add up to %" PRIu64,
                           r->part->file->path, name, size->integer, total);
     return STASH_OK;
 }

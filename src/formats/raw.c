@@ -6,7 +6,8 @@ static stash_status raw_open(stash_part *part, const stash_probe *probe, stash_e
     const stash_hints *hints = probe->hints;
     if (!hints->type)
         return stash_fail(err, STASH_INVALID,
-                          "%s: a raw file has no header, so give raw_dtype and row_shape", probe->path);
+                          "%s: a raw file has no header, so give raw_dtype and row_shape",
+                          probe->path);
     uint64_t shape[STASH_MAX_RANK];
     uint64_t row_size;
     if (!stash_shape_bytes(hints->row_shape, hints->row_rank, hints->type->size, &row_size) ||
@@ -47,10 +48,10 @@ static stash_status raw_begin(stash_output *output, const stash_item_frame *item
     if (state->type_name &&
         (strcmp(state->type_name, item->type->name) != 0 ||
          !stash_shape_equal(state->row_shape, state->row_rank, item->shape + 1, row_rank(item))))
-        return stash_fail(err, STASH_INVALID, "%s: cannot add %s of shape %s to %s rows of shape %s",
-                          output->sink.path, item->type->name,
-                          stash_show_shape(item->shape, item->rank).text, state->type_name,
-                          stash_show_shape(state->row_shape, state->row_rank).text);
+        return stash_fail(
+            err, STASH_INVALID, "%s: cannot add %s of shape %s to %s rows of shape %s",
+            output->sink.path, item->type->name, stash_show_shape(item->shape, item->rank).text,
+            state->type_name, stash_show_shape(state->row_shape, state->row_rank).text);
     uint64_t row_size = 0;
     (void)stash_shape_bytes(item->shape + 1, row_rank(item), item->type->size, &row_size);
     if (row_size > 0 && state->old_size % row_size != 0)

@@ -70,13 +70,15 @@ static int safetensors_bid(const stash_format *format, const stash_probe *probe)
         return 0;
     /* With no magic number, it takes a small N and the start of an object. */
     size_t size = stash_min(stash_load_le(probe->head, LEAD_SIZE), probe->head_size - LEAD_SIZE);
-    stash_text json = stash_text_skip_space((stash_text){(const char *)probe->head + LEAD_SIZE, size});
+    stash_text json =
+        stash_text_skip_space((stash_text){(const char *)probe->head + LEAD_SIZE, size});
     if (!stash_text_starts(json, "{"))
         return 0;
     json = stash_text_skip_space((stash_text){json.data + 1, json.size - 1});
     bool is_empty = stash_text_starts(json, "}") && size == probe->size - LEAD_SIZE;
-    bool has_member = stash_text_starts(json, "\"") && (stash_text_contains(json, "\"dtype\"") ||
-                                                        stash_text_contains(json, "\"__metadata__\""));
+    bool has_member =
+        stash_text_starts(json, "\"") &&
+        (stash_text_contains(json, "\"dtype\"") || stash_text_contains(json, "\"__metadata__\""));
     return is_empty || has_member ? STASH_BID_MAGIC : 0;
 }
 
@@ -245,11 +247,10 @@ static stash_status list_tensors(parser *p, uint64_t data_size, stash_error *err
         covered = tensors[i].end;
     }
     if (covered != data_size)
-        return stash_fail(err, STASH_CORRUPT,
-                          "%s: %s: its tensors take %" PRIu64 " bytes, but %" PRIu64
-                          " follow the header",
-                          p->json.path, covered > data_size ? "cut short" : "trailing bytes", covered,
-                          data_size);
+        return stash_fail(
+            err, STASH_CORRUPT,
+            "%s: %s: its tensors take %" PRIu64 " bytes, but %" PRIu64 " follow the header",
+            p->json.path, covered > data_size ? "cut short" : "trailing bytes", covered, data_size);
     return STASH_OK;
 }
 
@@ -270,8 +271,8 @@ static stash_status safetensors_open(stash_part *part, const stash_probe *probe,
 {
     if (probe->size < LEAD_SIZE)
         return stash_fail(err, STASH_CORRUPT,
-                          "%s: cut short: %" PRIu64 " bytes are too few for safetensors", probe->path,
-                          probe->size);
+                          "%s: cut short: %" PRIu64 " bytes are too few for safetensors",
+                          probe->path, probe->size);
     uint64_t size = stash_load_le(probe->head, LEAD_SIZE);
     if (size > probe->size - LEAD_SIZE)
         return stash_fail(err, STASH_CORRUPT,
@@ -317,8 +318,8 @@ static stash_status safetensors_locate(const stash_part *part, stash_locator *lo
     uint64_t size;
     memcpy(shape, t->shape, t->rank * sizeof *shape);
     if (!stash_shape_bytes(shape, rank, stash_dtype_size(dtype), &size))
-        return stash_fail(err, STASH_LIMIT, "%s: the shape %s is beyond what an array can have", path,
-                          stash_show_shape(shape, rank).text);
+        return stash_fail(err, STASH_LIMIT, "%s: the shape %s is beyond what an array can have",
+                          path, stash_show_shape(shape, rank).text);
     size = t->end - t->begin;
     if (!stash_is_numeric(dtype) && rank > 0) {
         /* Packed types count bytes: along the last axis where that fills whole ones, else flat. */
@@ -328,8 +329,8 @@ static stash_status safetensors_locate(const stash_part *part, stash_locator *lo
         shape[rank - 1] = is_flat ? size : last / 8 * t->kind->bits + last % 8 * t->kind->bits / 8;
     }
     STASH_TRY(stash_stored_plain(&locator->found, locator->arena, part->file,
-                                 state->data_start + t->begin, size, stash_type_of(dtype), rank, shape,
-                                 err));
+                                 state->data_start + t->begin, size, stash_type_of(dtype), rank,
+                                 shape, err));
     if (dtype == STASH_FLOAT4_E2M1FN)
         locator->found.order = STASH_ORDER_NIBBLES;
     return STASH_OK;

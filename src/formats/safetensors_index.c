@@ -41,7 +41,8 @@ static stash_status parse_weight_map(stash_part *part, stash_json *json, stash_e
 
 static stash_status parse_index(stash_part *part, const stash_buffer *text, stash_error *err)
 {
-    size_t bom = text->size - stash_text_skip_bom((stash_text){(char *)text->data, text->size}).size;
+    size_t bom =
+        text->size - stash_text_skip_bom((stash_text){(char *)text->data, text->size}).size;
     stash_json json =
         stash_json_start((char *)text->data + bom, text->size - bom, part->file->path, bom, err);
     bool has_map = false;

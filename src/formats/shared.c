@@ -17,8 +17,8 @@ stash_status stash_stored_plain(stash_stored *stored, stash_arena *arena, stash_
 stash_status stash_stored_npy(stash_stored *stored, stash_arena *arena, stash_chunk chunk,
                               const stash_npy_header *header, stash_error *err)
 {
-    STASH_TRY(
-        stash_stored_plain(stored, arena, NULL, 0, 0, header->type, header->rank, header->shape, err));
+    STASH_TRY(stash_stored_plain(stored, arena, NULL, 0, 0, header->type, header->rank,
+                                 header->shape, err));
     stored->chunk = chunk;
     stored->start = header->size;
     /* With one long axis, both orders are the same bytes. */
@@ -37,7 +37,8 @@ stash_status stash_part_add_key(stash_part *part, stash_text key, stash_error *e
     STASH_TRY(stash_check_limit(STASH_LIMIT_KEY, key.size, part->file->path, err));
     STASH_TRY(stash_keys_add(&part->keys, key, &position, &is_new, err));
     if (!is_new)
-        return stash_fail(err, STASH_CORRUPT, "%s: the key \"%.*s\" is repeated, as items %zu and %zu",
+        return stash_fail(err, STASH_CORRUPT,
+                          "%s: the key \"%.*s\" is repeated, as items %zu and %zu",
                           part->file->path, STASH_SHOW(key), position, part->count);
     part->count++;
     return STASH_OK;

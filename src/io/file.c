@@ -159,9 +159,9 @@ static stash_status compare(stash_file *file, stash_handle handle, const stash_f
     uint64_t fingerprint;
     STASH_TRY(take_fingerprint(file, handle, head, &fingerprint, err));
     if (fingerprint != file->fingerprint)
-        return stash_fail(err, STASH_CORRUPT,
-                          "%s: the file was rewritten after it was opened; refresh or open it again",
-                          file->path);
+        return stash_fail(
+            err, STASH_CORRUPT,
+            "%s: the file was rewritten after it was opened; refresh or open it again", file->path);
     atomic_store(&file->stamp, atomic_fetch_add(&last_stamp, 1) + 1);
     atomic_store(&file->version, now->version);
     return STASH_OK;
@@ -359,6 +359,16 @@ stash_mapping *stash_file_map(stash_file *file, stash_access access)
         return made;
     stash_mapping_release(made);
     return mapping;
+}
+
+void stash_mapping_drop_pages(const stash_mapping *mapping, uint64_t offset, uint64_t size)
+{
+    /* One fault may have mapped a whole huge page around the bytes touched. */
+    const uint64_t step = 2 * STASH_MIB;
+    uint64_t start = offset / step * step;
+    uint64_t end = stash_min(stash_divide_up(offset + size, step) * step, mapping->size);
+    if (mapping->io.backend->release_pages)
+        mapping->io.backend->release_pages(mapping->io.context, mapping->data + start, end - start);
 }
 
 void stash_mapping_retain(stash_mapping *mapping)

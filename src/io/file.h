@@ -65,6 +65,8 @@ stash_status stash_file_load(stash_file *file, uint64_t offset, uint64_t size, s
 
 /* Borrowed from the file; NULL where it may not or cannot be mapped. Check the file first. */
 stash_mapping *stash_file_map(stash_file *file, stash_access access);
+/* Keeps a scan's memory flat. The bytes stay readable. */
+void stash_mapping_drop_pages(const stash_mapping *mapping, uint64_t offset, uint64_t size);
 void stash_mapping_retain(stash_mapping *mapping);
 void stash_mapping_release(stash_mapping *mapping);
 

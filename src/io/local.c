@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -66,8 +67,14 @@ static int local_open(void *context, const char *path, stash_handle *file, stash
 static int local_restat(void *context, stash_handle file, stash_file_info *info)
 {
     struct stat found;
+#if defined(__x86_64__)
+    /* This runs in every call, and glibc's fstat goes by way of a slower path lookup. */
+    if (syscall(SYS_fstat, descriptor(file), &found) != 0)
+        return errno;
+#else
     if (fstat(descriptor(file), &found) != 0)
         return errno;
+#endif
     info->size = (uint64_t)found.st_size;
     info->version = nanoseconds(found.st_mtim.tv_sec, found.st_mtim.tv_nsec);
     return 0;
@@ -182,6 +189,11 @@ static void local_unmap(void *context, const void *data, uint64_t size)
     munmap((void *)data, size);
 }
 
+static void local_release_pages(void *context, const void *data, uint64_t size)
+{
+    madvise((void *)data, size, MADV_DONTNEED);
+}
+
 static bool local_is_cached(void *context, stash_handle file, uint64_t offset, const void *mapped)
 {
     /* mincore comes second: it calls every page cached in a file that the user cannot write to. */
@@ -206,6 +218,7 @@ const stash_backend *stash_backend_local(void)
         .list = local_list,
         .map = local_map,
         .unmap = local_unmap,
+        .release_pages = local_release_pages,
         .is_cached = local_is_cached,
         .prefetch = local_prefetch,
         .stage = stash_local_stage,

@@ -22,9 +22,9 @@ typedef struct stash_paths {
     stash_buffer list; /* const char * */
 } stash_paths;
 
-/* Fills an empty list, in natural order and without hidden names. The pattern is relative to `base`,
- * which may be NULL; `**` stands for any number of folders. A folder that matches is given with a
- * final slash, or with `opens_folders` as all the files under it. */
+/* Fills an empty list, in natural order and without hidden names. The pattern is relative to
+ * `base`, which may be NULL; `**` stands for any number of folders. A folder that matches is given
+ * with a final slash, or with `opens_folders` as all the files under it. */
 stash_status stash_paths_matching(stash_paths *paths, stash_io io, const char *base,
                                   const char *pattern, bool opens_folders, stash_error *err);
 void stash_paths_free(stash_paths *paths);

@@ -35,11 +35,11 @@ static void drop_inherited_rings(void)
 static bool set_up(struct io_uring *ring)
 {
     const char *setting = getenv("ARRAYSTASH_IO_URING");
-    int failure = setting && strcmp(setting, "0") == 0 ? -EPERM
-                                                       : io_uring_queue_init(DEPTH, ring, 0);
+    int failure =
+        setting && strcmp(setting, "0") == 0 ? -EPERM : io_uring_queue_init(DEPTH, ring, 0);
     /* Plain reads came to io_uring in Linux 5.6, as this feature flag did. */
-    if (failure == 0 && (!(ring->features & IORING_FEAT_RW_CUR_POS) ||
-                         io_uring_ring_dontfork(ring) != 0)) {
+    if (failure == 0 &&
+        (!(ring->features & IORING_FEAT_RW_CUR_POS) || io_uring_ring_dontfork(ring) != 0)) {
         io_uring_queue_exit(ring);
         failure = -ENOSYS;
     }

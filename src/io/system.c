@@ -11,7 +11,8 @@
 
 #define HUGE_PAGE (2 * STASH_MIB)
 #define SMALL_STEP (64 * STASH_KIB)
-#define MOST_SPARE_BYTES (64 * STASH_MIB)
+#define USUAL_SPARE_BYTES (64 * STASH_MIB)
+#define MOST_SPARE_BYTES (160 * STASH_MIB)
 enum { MOST_SPARE_BLOCKS = 32 };
 
 typedef struct block {
@@ -19,9 +20,10 @@ typedef struct block {
     size_t size;
 } block;
 
-static block spares[MOST_SPARE_BLOCKS]; /* oldest first */
+static block spares[MOST_SPARE_BLOCKS + 1]; /* oldest first */
 static size_t spare_count;
 static size_t spare_bytes;
+static size_t live_bytes;
 
 static block remove_spare(size_t index)
 {
@@ -32,16 +34,26 @@ static block remove_spare(size_t index)
     return taken;
 }
 
-static block take_spare(size_t size)
+/* A loop over large results holds two at a time. Spares may take up the room for that, but not add
+ * more than the usual to it. */
+static bool has_too_many_spares(size_t largest)
 {
-    block taken = {0};
-    stash_lock(STASH_LOCK_PAGES);
-    /* The newest is the likeliest to be in the CPU's cache. */
-    for (size_t i = spare_count; !taken.pages && i-- > 0;)
-        if (spares[i].size >= size && spares[i].size - size <= size / 4)
-            taken = remove_spare(i);
+    for (size_t i = 0; i < spare_count; i++)
+        largest = stash_max(largest, spares[i].size);
+    return spare_count > MOST_SPARE_BLOCKS || spare_bytes > MOST_SPARE_BYTES ||
+           (spare_bytes > USUAL_SPARE_BYTES &&
+            live_bytes + spare_bytes > 2 * largest + USUAL_SPARE_BYTES);
+}
+
+static void trim_and_unlock(size_t latest_size)
+{
+    block dropped[MOST_SPARE_BLOCKS + 1];
+    size_t count = 0;
+    while (has_too_many_spares(latest_size))
+        dropped[count++] = remove_spare(0);
     stash_unlock(STASH_LOCK_PAGES);
-    return taken;
+    for (size_t i = 0; i < count; i++)
+        munmap(dropped[i].pages, dropped[i].size);
 }
 
 static void *map_fresh(size_t size)
@@ -63,29 +75,33 @@ static void *map_fresh(size_t size)
 
 void *stash_pages_alloc(size_t *size)
 {
-    *size = stash_divide_up(*size, SMALL_STEP) * SMALL_STEP;
-    block spare = take_spare(*size);
-    if (!spare.pages)
-        return map_fresh(*size);
-    *size = spare.size;
-    return spare.pages;
+    block taken = {NULL, stash_divide_up(*size, SMALL_STEP) * SMALL_STEP};
+    stash_lock(STASH_LOCK_PAGES);
+    /* The newest is the likeliest to be in the CPU's cache. */
+    for (size_t i = spare_count; !taken.pages && i-- > 0;)
+        if (spares[i].size >= taken.size && spares[i].size - taken.size <= taken.size / 4)
+            taken = remove_spare(i);
+    live_bytes += taken.size;
+    trim_and_unlock(taken.size);
+    *size = taken.size;
+    void *pages = taken.pages ? taken.pages : map_fresh(taken.size);
+    if (!pages)
+        stash_pages_free(NULL, taken.size);
+    return pages;
 }
 
 void stash_pages_free(void *pages, size_t size)
 {
-    block dropped[MOST_SPARE_BLOCKS] = {{pages, size}};
-    size_t dropped_count = 1;
-    if (size <= MOST_SPARE_BYTES) {
-        dropped_count = 0;
-        stash_lock(STASH_LOCK_PAGES);
-        while (spare_count == MOST_SPARE_BLOCKS || spare_bytes + size > MOST_SPARE_BYTES)
-            dropped[dropped_count++] = remove_spare(0);
+    bool is_kept = pages && size <= MOST_SPARE_BYTES;
+    if (pages && !is_kept)
+        munmap(pages, size);
+    stash_lock(STASH_LOCK_PAGES);
+    live_bytes -= size;
+    if (is_kept) {
         spares[spare_count++] = (block){pages, size};
         spare_bytes += size;
-        stash_unlock(STASH_LOCK_PAGES);
     }
-    for (size_t i = 0; i < dropped_count; i++)
-        munmap(dropped[i].pages, dropped[i].size);
+    trim_and_unlock(0);
 }
 
 uint64_t stash_descriptor_limit(void)

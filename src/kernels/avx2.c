@@ -89,56 +89,91 @@ INLINE void to_float32(void *out, const uint8_t *in, size_t count, stash_dtype f
         scalar.to_float32[from]((uint8_t *)out + i * 4, in + i * size, count - i);
 }
 
-INLINE __m256 add_squares(__m256 sums, __m256 values)
+INLINE void stream_to_float32(uint8_t *out, const uint8_t *in, size_t count, stash_dtype from,
+                              size_t size, loader load, bool redo_nans)
 {
-    return _mm256_add_ps(sums, _mm256_mul_ps(values, values));
+    size_t i = (uintptr_t)out % 4 == 0 ? -(uintptr_t)out % 64 / 4 : count;
+    i = i < count ? i : count;
+    scalar.to_float32[from](out, in, i);
+    for (; i + 16 <= count; i += 16) {
+        __m256 a = load(in + i * size);
+        __m256 b = load(in + (i + 8) * size);
+        __builtin_prefetch(in + i * size + 1024);
+        if (redo_nans && any_nan(a, b)) {
+            scalar.to_float32[from](out + i * 4, in + i * size, 16);
+        } else {
+            _mm256_stream_ps((float *)(out + i * 4), a);
+            _mm256_stream_ps((float *)(out + i * 4 + 32), b);
+        }
+    }
+    scalar.to_float32[from](out + i * 4, in + i * size, count - i);
+    _mm_sfence();
+}
+
+typedef struct lanes {
+    __m256 sums[STASH_NORM_LANES / 8];
+} lanes;
+
+INLINE void add_squares(lanes *total, const uint8_t *in, size_t size, loader load)
+{
+#pragma GCC unroll 4
+    for (size_t i = 0; i < STASH_NORM_LANES / 8; i++) {
+        __m256 values = load(in + 8 * i * size);
+        total->sums[i] = _mm256_add_ps(total->sums[i], _mm256_mul_ps(values, values));
+    }
 }
 
 INLINE float sum_of_squares(const uint8_t *in, size_t count, size_t size, loader load)
 {
-    __m256 a = _mm256_setzero_ps();
-    __m256 b = a;
-    __m256 c = a;
-    __m256 d = a;
-    uint8_t last[STASH_NORM_LANES * sizeof(float)];
-    for (size_t i = 0; i < count; i += STASH_NORM_LANES) {
-        const uint8_t *at = in + i * size;
-        if (count - i < STASH_NORM_LANES) {
-            /* Zero bytes are zeros in every type here, and adding them changes no sum. */
-            memset(last, 0, STASH_NORM_LANES * size);
-            at = memcpy(last, at, (count - i) * size);
-        }
-        a = add_squares(a, load(at));
-        b = add_squares(b, load(at + 8 * size));
-        c = add_squares(c, load(at + 16 * size));
-        d = add_squares(d, load(at + 24 * size));
+    lanes total = {0};
+    size_t i = 0;
+    for (; i + STASH_NORM_LANES <= count; i += STASH_NORM_LANES)
+        add_squares(&total, in + i * size, size, load);
+    if (i < count) {
+        /* Zero bytes are zeros in every type here, and adding them changes no sum. */
+        uint8_t last[STASH_NORM_LANES * sizeof(float)] = {0};
+        add_squares(&total, memcpy(last, in + i * size, (count - i) * size), size, load);
     }
-    __m256 eight = _mm256_add_ps(_mm256_add_ps(a, c), _mm256_add_ps(b, d));
+    __m256 eight = _mm256_add_ps(_mm256_add_ps(total.sums[0], total.sums[2]),
+                                 _mm256_add_ps(total.sums[1], total.sums[3]));
     __m128 four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps(eight, 1));
     __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
     return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
 }
 
-/* Converting twice, from the cache, is cheaper than storing twice. */
-INLINE void to_unit_float32(void *out, const uint8_t *in, size_t count, stash_dtype from,
-                            size_t size, loader load)
+/* `upcoming` is fetched meanwhile. */
+INLINE void scale_row(uint8_t *out, const uint8_t *in, const uint8_t *upcoming, size_t count,
+                      float sum, size_t size, loader load)
 {
-    float sum = sum_of_squares(in, count, size, load);
-    if (!(sum > 0)) {
-        scalar.to_float32[from](out, in, count);
-        return;
-    }
-    float scale = 1 / _mm_cvtss_f32(_mm_sqrt_ss(_mm_set_ss(sum)));
-    __m256 scales = _mm256_set1_ps(scale);
+    __m256 scale = _mm256_set1_ps(1 / _mm_cvtss_f32(_mm_sqrt_ss(_mm_set_ss(sum))));
     size_t i = 0;
+    for (; i + 32 <= count; i += 32) {
+        __builtin_prefetch(upcoming + i * size);
 #pragma GCC unroll 4
+        for (size_t j = 0; j < 32; j += 8)
+            store_float32(out, i + j, _mm256_mul_ps(load(in + (i + j) * size), scale));
+    }
     for (; i + 8 <= count; i += 8)
-        store_float32(out, i, _mm256_mul_ps(load(in + i * size), scales));
+        store_float32(out, i, _mm256_mul_ps(load(in + i * size), scale));
     if (i < count) {
         uint8_t last[8 * sizeof(float)] = {0};
         memcpy(last, in + i * size, (count - i) * size);
-        store_float32(last, 0, _mm256_mul_ps(load(last), scales));
-        memcpy((uint8_t *)out + i * 4, last, (count - i) * 4);
+        store_float32(last, 0, _mm256_mul_ps(load(last), scale));
+        memcpy(out + i * 4, last, (count - i) * 4);
+    }
+}
+
+/* Converting a row twice, from the cache, is cheaper than storing it twice. */
+INLINE void to_unit_float32(uint8_t *out, const uint8_t *in, size_t count, size_t rows,
+                            size_t stride, stash_dtype from, size_t size, loader load)
+{
+    size_t ahead = rows > 1 ? 2048 : 0;
+    for (size_t row = 0; row < rows; row++, in += stride, out += count * 4) {
+        float sum = sum_of_squares(in, count, size, load);
+        if (sum > 0)
+            scale_row(out, in, in + ahead, count, sum, size, load);
+        else
+            scalar.to_float32[from](out, in, count);
     }
 }
 
@@ -157,11 +192,16 @@ INLINE void to_unit_float32(void *out, const uint8_t *in, size_t count, stash_dt
     static AVX2 void name##_to_float32(void *out, const void *in, size_t count)                    \
     {                                                                                              \
         to_float32(out, in, count, STASH_##name, size, load_##name, redo_nans);                    \
+    }                                                                                              \
+    static AVX2 void name##_stream_to_float32(void *out, const void *in, size_t count)             \
+    {                                                                                              \
+        stream_to_float32(out, in, count, STASH_##name, size, load_##name, redo_nans);             \
     }
 #define NORMALIZE(name, size)                                                                      \
-    static AVX2 void name##_to_unit_float32(void *out, const void *in, size_t count)               \
+    static AVX2 void name##_to_unit_float32(void *out, const void *in, size_t count, size_t rows,  \
+                                            size_t stride)                                         \
     {                                                                                              \
-        to_unit_float32(out, in, count, STASH_##name, size, load_##name);                          \
+        to_unit_float32(out, in, count, rows, stride, STASH_##name, size, load_##name);            \
     }
 
 WIDENED(WIDEN)
@@ -204,7 +244,25 @@ static AVX2 void BFLOAT16_from_float32(void *out, const void *in, size_t count)
     from_float32(out, in, count, STASH_BFLOAT16, narrow_to_bfloat);
 }
 
-#define FILL_WIDEN(name, ...) kernels->to_float32[STASH_##name] = name##_to_float32;
+static AVX2 void stream_copy(void *to, const void *from, size_t count)
+{
+    uint8_t *out = to;
+    const uint8_t *in = from;
+    size_t i = -(uintptr_t)out % 64;
+    memcpy(out, in, i < count ? i : count);
+    for (; i + 64 <= count; i += 64) {
+        __builtin_prefetch(in + i + 1024);
+        _mm256_stream_ps((float *)(out + i), load_FLOAT32(in + i));
+        _mm256_stream_ps((float *)(out + i + 32), load_FLOAT32(in + i + 32));
+    }
+    if (i < count)
+        memcpy(out + i, in + i, count - i);
+    _mm_sfence();
+}
+
+#define FILL_WIDEN(name, ...)                                                                      \
+    kernels->to_float32[STASH_##name] = name##_to_float32;                                         \
+    kernels->stream_to_float32[STASH_##name] = name##_stream_to_float32;
 #define FILL_NORMALIZE(name, ...) kernels->to_unit_float32[STASH_##name] = name##_to_unit_float32;
 
 bool stash_kernels_fill_avx2(stash_kernels *kernels)
@@ -214,6 +272,7 @@ bool stash_kernels_fill_avx2(stash_kernels *kernels)
         return false;
     stash_kernels_fill_scalar(&scalar);
     kernels->tier = "avx2";
+    kernels->stream_copy = stream_copy;
     WIDENED(FILL_WIDEN)
     NORMALIZED(FILL_NORMALIZE)
     kernels->from_float32[STASH_FLOAT16] = FLOAT16_from_float32;

@@ -10,6 +10,10 @@
 
 typedef void (*stash_kernel)(void *out, const void *in, size_t count);
 
+/* Rows of `count` values, `stride` bytes apart, to dense float32 rows of unit length. */
+typedef void (*stash_unit_kernel)(void *out, const void *in, size_t count, size_t rows,
+                                  size_t stride);
+
 /* Every cast goes through float32, float64 or int64; see cast.c. */
 typedef struct stash_kernels {
     const char *tier;
@@ -19,8 +23,11 @@ typedef struct stash_kernels {
     stash_kernel from_float64[STASH_NUMERIC_END];
     stash_kernel to_int64[STASH_NUMERIC_END];
     stash_kernel from_int64[STASH_NUMERIC_END];
-    /* One row to float32 of unit length. The entry for float32 always exists, and works in place. */
-    stash_kernel to_unit_float32[STASH_NUMERIC_END];
+    /* The entry for float32 always exists, and works in place. */
+    stash_unit_kernel to_unit_float32[STASH_NUMERIC_END];
+    /* These write past the CPU's caches, for a result too large to stay in them. */
+    stash_kernel stream_copy;                          /* of `count` bytes */
+    stash_kernel stream_to_float32[STASH_NUMERIC_END]; /* may be NULL */
 } stash_kernels;
 
 /* The best tier, unless ARRAYSTASH_SIMD is "scalar". */
@@ -31,7 +38,6 @@ void stash_kernels_fill_scalar(stash_kernels *kernels);
 bool stash_kernels_fill_avx2(stash_kernels *kernels);
 
 /* Scales a row as faiss.normalize_L2 does: one whose sum of squares is 0 or NaN stays as it is. */
-void stash_unit_float32_scalar(void *out, const void *in, size_t count);
 void stash_unit_float64(void *row, size_t count);
 
 /* Between any two numeric types. */

@@ -55,7 +55,7 @@ static inline uint64_t truncate_unsigned64(double x)
       fnuz_of_double(x, 3, 8))                                                                     \
     X(FLOAT8_E5M2FNUZ, uint8_t, fnuz_to_float(x, 2, 16), fnuz_of_double(x, 2, 16),                 \
       fnuz_of_double(x, 2, 16))                                                                    \
-    X(FLOAT8_E8M0FNU, uint8_t, e8m0_to_float(x), e8m0_of_double(x), e8m0_of_double(x))              \
+    X(FLOAT8_E8M0FNU, uint8_t, e8m0_to_float(x), e8m0_of_double(x), e8m0_of_double(x))             \
     X(FLOAT4_E2M1FN, uint8_t, e2m1_to_float(x), e2m1_of_double(x), e2m1_of_double(x))
 
 #define FLOAT_KERNELS(name, Type, value, of_float, of_double)                                      \
@@ -87,15 +87,6 @@ KERNEL(swap64, uint64_t, uint64_t, __builtin_bswap64(x))
     kernels->to_int64[STASH_##name] = name##_to_int64;                                             \
     kernels->from_int64[STASH_##name] = name##_from_int64;
 
-void stash_kernels_fill_scalar(stash_kernels *kernels)
-{
-    *kernels = (stash_kernels){.tier = "scalar"};
-    INTEGERS(FILL_INTEGER)
-    FLOATS(FILL_FLOAT)
-    kernels->to_float64[STASH_FLOAT16] = FLOAT16_to_float64;
-    kernels->to_unit_float32[STASH_FLOAT32] = stash_unit_float32_scalar;
-}
-
 #define UNIT_ROW(Type, root, out, in, count)                                                       \
     Type lanes[STASH_NORM_LANES] = {0};                                                            \
     Type x;                                                                                        \
@@ -117,14 +108,34 @@ void stash_kernels_fill_scalar(stash_kernels *kernels)
         memcpy((char *)(out) + i * sizeof x, &x, sizeof x);                                        \
     }
 
-void stash_unit_float32_scalar(void *out, const void *in, size_t count)
+static void unit_row(void *out, const void *in, size_t count)
 {
-    UNIT_ROW(float, sqrtf, out, in, count)
+    UNIT_ROW(float, sqrtf, out, in, count);
+}
+
+static void unit_rows(void *out, const void *in, size_t count, size_t rows, size_t stride)
+{
+    for (size_t i = 0; i < rows; i++)
+        unit_row((char *)out + i * count * sizeof(float), (const char *)in + i * stride, count);
+}
+
+static void copy(void *out, const void *in, size_t count)
+{
+    memcpy(out, in, count);
+}
+
+void stash_kernels_fill_scalar(stash_kernels *kernels)
+{
+    *kernels = (stash_kernels){.tier = "scalar", .stream_copy = copy};
+    INTEGERS(FILL_INTEGER)
+    FLOATS(FILL_FLOAT)
+    kernels->to_float64[STASH_FLOAT16] = FLOAT16_to_float64;
+    kernels->to_unit_float32[STASH_FLOAT32] = unit_rows;
 }
 
 void stash_unit_float64(void *row, size_t count)
 {
-    UNIT_ROW(double, sqrt, row, row, count)
+    UNIT_ROW(double, sqrt, row, row, count);
 }
 
 void stash_swap_items(void *items, const stash_type *type, size_t count)

@@ -107,7 +107,8 @@ class InSafetensorsDict(Mapping[str, torch.Tensor]):
         self.header_size = int.from_bytes(self.file.read(8), "little")
         header = json.loads(self.file.read(self.header_size))
         names = sorted(
-            header, key=lambda name: 0 if name == "__metadata__" else header[name]["data_offsets"][0]
+            header,
+            key=lambda name: 0 if name == "__metadata__" else header[name]["data_offsets"][0],
         )
         self.header: dict[str, Any] = {name: header[name] for name in names}
         self._store = store.select(name for name in names if name != "__metadata__")
