@@ -77,7 +77,8 @@ static int take_flag(const command *self, flags *into, char **words)
     size_t size = strcspn(words[0], "=");
     const struct flag *flag = find_flag(self, words[0], size);
     if (!flag)
-        return !complain("%s has no flag %s; see arraystash %s --help", self->name, words[0], self->name);
+        return !complain("%s has no flag %s; see arraystash %s --help", self->name, words[0],
+                         self->name);
     bool is_joined = words[0][size] == '=';
     const char *value = is_joined ? words[0] + size + 1 : flag->value ? words[1] : "";
     if (!value || (is_joined && !flag->value))
@@ -109,7 +110,8 @@ static bool parse_row_shape(arguments *args)
         args->row_shape[args->open.row_rank++] = strtoull(at, &end, 10);
         at = end + (*end == ',' || *end == 'x');
     }
-    return !*at || !complain("--row-shape takes numbers with commas, not \"%s\"", args->flags.row_shape);
+    return !*at ||
+           !complain("--row-shape takes numbers with commas, not \"%s\"", args->flags.row_shape);
 }
 
 static bool make_options(arguments *args)
@@ -129,13 +131,14 @@ static bool make_options(arguments *args)
         .prefix = f->prefix,
         .key = f->key,
         .raw_dtype = f->raw_dtype};
-    args->read = (stash_read_options){
-        .struct_size = sizeof args->read,
-        .dtype = stash_dtype_from_name(f->dtype),
-        .normalize = f->normalize ? STASH_NORMALIZE_L2 : STASH_NORMALIZE_DEFAULT,
-        .field = f->field};
+    args->read = (stash_read_options){.struct_size = sizeof args->read,
+                                      .dtype = stash_dtype_from_name(f->dtype),
+                                      .normalize = f->normalize ? STASH_NORMALIZE_L2
+                                                                : STASH_NORMALIZE_DEFAULT,
+                                      .field = f->field};
     if (f->dtype && args->read.dtype == STASH_AS_STORED)
-        return !complain("--dtype takes a name such as float32, int64 or bfloat16, not \"%s\"", f->dtype);
+        return !complain("--dtype takes a name such as float32, int64 or bfloat16, not \"%s\"",
+                         f->dtype);
     return parse_row_shape(args);
 }
 

@@ -30,9 +30,11 @@ static stash_status count_rows(bench *b, stash_status status, stash_array *rows)
 static stash_status take_random_rows(bench *b)
 {
     stash_array rows = {0};
-    stash_status status = stash_table_sample(b->table, (size_t)b->batch, b->calls, true, b->ids, &b->err);
+    stash_status status =
+        stash_table_sample(b->table, (size_t)b->batch, b->calls, true, b->ids, &b->err);
     if (status == STASH_OK)
-        status = stash_table_take(b->table, b->ids, (size_t)b->batch, &b->args->read, &rows, &b->err);
+        status =
+            stash_table_take(b->table, b->ids, (size_t)b->batch, &b->args->read, &rows, &b->err);
     return count_rows(b, status, &rows);
 }
 
@@ -67,7 +69,8 @@ static stash_status read_random_item(bench *b)
     int64_t position =
         (int64_t)((b->calls * 0x9E3779B97F4A7C15U >> 16) % (uint64_t)stash_store_count(b->store));
     stash_value *item;
-    stash_status status = stash_store_read_many(b->store, &position, 1, &b->args->read, &item, &b->err);
+    stash_status status =
+        stash_store_read_many(b->store, &position, 1, &b->args->read, &item, &b->err);
     return count_item(b, status, item);
 }
 
@@ -127,10 +130,11 @@ static int run_measurements(bench *b)
         return complain("%s is empty", b->args->sources[0].path);
     result random;
     result scan;
-    stash_status status = b->table
-                              ? stash_table_batches(&b->batches, b->table, b->batch, 0, STASH_END, &b->err)
-                              : stash_store_scan(&b->scan, b->store, 32 << 20, &b->err);
-    if (status != STASH_OK || !measure(b, b->table ? take_random_rows : read_random_item, &random) ||
+    stash_status status =
+        b->table ? stash_table_batches(&b->batches, b->table, b->batch, 0, STASH_END, &b->err)
+                 : stash_store_scan(&b->scan, b->store, 32 << 20, &b->err);
+    if (status != STASH_OK ||
+        !measure(b, b->table ? take_random_rows : read_random_item, &random) ||
         !measure(b, b->table ? scan_rows : scan_items, &scan))
         return report(&b->err);
     if (b->args->flags.json)
@@ -164,6 +168,9 @@ static int run(arguments *args)
     return status;
 }
 
-const command bench_command = {"bench", "Measure how fast a source reads, at random and in order",
-                               "SOURCE... [FLAGS]", "'shards/*.npy' --dtype float32 --normalize",
-                               " --batch --seconds --dtype --normalize --json ", run};
+const command bench_command = {"bench",
+                               "Measure how fast a source reads, at random and in order",
+                               "SOURCE... [FLAGS]",
+                               "'shards/*.npy' --dtype float32 --normalize",
+                               " --batch --seconds --dtype --normalize --json ",
+                               run};

@@ -35,7 +35,8 @@ static void print_number(const uint8_t *item, stash_dtype dtype, bool as_json)
     bool is_complex = dtype == STASH_COMPLEX64 || dtype == STASH_COMPLEX128;
     int64_t whole;
     double parts[2];
-    if (dtype <= STASH_UINT64 && stash_cast(&whole, STASH_INT64, item, dtype, 1, NULL) == STASH_OK) {
+    if (dtype <= STASH_UINT64 &&
+        stash_cast(&whole, STASH_INT64, item, dtype, 1, NULL) == STASH_OK) {
         if (dtype == STASH_BOOL)
             fputs(whole ? "true" : "false", stdout);
         else
@@ -88,7 +89,8 @@ static void print_element(const stash_array *array, const uint8_t *item, bool as
 }
 
 /* Prints what lies along `axis` and below, and gives where that ends. */
-static const uint8_t *print_axis(const stash_array *array, int axis, const uint8_t *at, bool as_json)
+static const uint8_t *print_axis(const stash_array *array, int axis, const uint8_t *at,
+                                 bool as_json)
 {
     if (axis >= array->rank) {
         print_element(array, at, as_json);
@@ -137,7 +139,8 @@ static stash_status find_subject(const arguments *args, subject *s, stash_error 
 {
     const char *key = args->open.key;
     bool has_store = open_store(args, &s->store, NULL) == STASH_OK;
-    if (has_store && key && stash_store_index(s->store, key, strlen(key), &s->position, NULL) == STASH_OK)
+    if (has_store && key &&
+        stash_store_index(s->store, key, strlen(key), &s->position, NULL) == STASH_OK)
         return use_item(args, s, err);
     /* A Table has no fields and cannot be 0-d, but only it follows a config's `normalise`. */
     bool is_lone = has_store && !key && stash_store_count(s->store) == 1;
@@ -171,8 +174,9 @@ static stash_status print_rows(const arguments *args, const subject *s, int64_t 
         int64_t end = s->layout.rank > 0 && stop - start > step ? start + step : stop;
         stash_array block;
         stash_status status =
-            s->table ? stash_table_read(s->table, start, end, &args->read, &block, err)
-                     : stash_store_read(s->store, s->position, start, end, &args->read, &block, err);
+            s->table
+                ? stash_table_read(s->table, start, end, &args->read, &block, err)
+                : stash_store_read(s->store, s->position, start, end, &args->read, &block, err);
         if (status != STASH_OK)
             return status;
         fputs(is_list && is_first ? "[" : "", stdout);
@@ -210,6 +214,9 @@ static int run(arguments *args)
     return status == STASH_OK ? 0 : report(&err);
 }
 
-const command cat_command = {"cat", "Print an array's values, or a table's rows", "SOURCE [KEY] [FLAGS]",
+const command cat_command = {"cat",
+                             "Print an array's values, or a table's rows",
+                             "SOURCE [KEY] [FLAGS]",
                              "model.safetensors embeddings.weight --stop 3",
-                             " --start --stop --field --dtype --normalize --raw --json ", run};
+                             " --start --stop --field --dtype --normalize --raw --json ",
+                             run};

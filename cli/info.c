@@ -94,7 +94,8 @@ static void print_table(const stash_table *table, bool as_json)
     if (as_json)
         printf(", \"shards\": %zu, \"normalize\": %s}", shards, normalizes ? "true" : "false");
     else
-        printf(" in %zu shard%s%s\n", shards, shards == 1 ? "" : "s", normalizes ? ", normalised" : "");
+        printf(" in %zu shard%s%s\n", shards, shards == 1 ? "" : "s",
+               normalizes ? ", normalised" : "");
 }
 
 static int run(arguments *args)
@@ -128,5 +129,5 @@ static int run(arguments *args)
     return sum.exit_status;
 }
 
-const command info_command = {"info", "Summarise a source", "SOURCE... [FLAGS]", "model.safetensors",
-                              " --json ", run};
+const command info_command = {
+    "info", "Summarise a source", "SOURCE... [FLAGS]", "model.safetensors", " --json ", run};

@@ -55,5 +55,9 @@ static int run(arguments *args)
     return exit_status;
 }
 
-const command ls_command = {"ls", "List the items, with their types and shapes", "SOURCE... [FLAGS]",
-                            "model.safetensors --prefix encoder.", " --field --json ", run};
+const command ls_command = {"ls",
+                            "List the items, with their types and shapes",
+                            "SOURCE... [FLAGS]",
+                            "model.safetensors --prefix encoder.",
+                            " --field --json ",
+                            run};

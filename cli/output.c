@@ -46,8 +46,8 @@ static size_t decode_utf8(const char *text, size_t size, uint32_t *code_point)
     for (size_t i = 1; i < length && i < size; i++)
         *code_point = *code_point << 6 | (text[i] & 0x3F);
     char again[4];
-    bool is_valid =
-        length <= size && encode_utf8(again, *code_point) == length && memcmp(again, text, length) == 0;
+    bool is_valid = length <= size && encode_utf8(again, *code_point) == length &&
+                    memcmp(again, text, length) == 0;
     return is_valid ? length : 0;
 }
 

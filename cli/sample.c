@@ -26,7 +26,8 @@ static stash_status start_file(job *j, stash_writer **writer, const char *path)
 static stash_status copy_block(job *j, size_t first, size_t count)
 {
     stash_array block;
-    stash_status status = stash_table_take(j->table, j->ids + first, count, &j->args->read, &block, &j->err);
+    stash_status status =
+        stash_table_take(j->table, j->ids + first, count, &j->args->read, &block, &j->err);
     if (status == STASH_OK && first == 0) {
         stash_array row = {.type_name = block.type_name, .rank = block.rank - 1};
         memcpy(row.shape, block.shape + 1, (size_t)row.rank * sizeof *row.shape);
@@ -75,8 +76,9 @@ static int draw(job *j, uint64_t seed)
     if (!j->ids)
         return complain("out of memory for %zu ids", j->count);
     if (stash_table_sample(j->table, j->count, seed, f->replace, j->ids, &j->err) != STASH_OK ||
-        start_file(j, &j->rows, f->output) != STASH_OK || start_file(j, &j->id_list, f->ids) != STASH_OK ||
-        !write_rows(j) || !write_ids(j) || stash_writer_commit(j->rows, &j->err) != STASH_OK)
+        start_file(j, &j->rows, f->output) != STASH_OK ||
+        start_file(j, &j->id_list, f->ids) != STASH_OK || !write_rows(j) || !write_ids(j) ||
+        stash_writer_commit(j->rows, &j->err) != STASH_OK)
         return report(&j->err);
     printf(f->json ? "{\"rows\": %zu, \"seed\": %" PRIu64 ", \"output\": "
                    : "wrote %zu rows, drawn with seed %" PRIu64 ", to ",
@@ -107,6 +109,9 @@ static int run(arguments *args)
 }
 
 const command sample_command = {
-    "sample", "Draw random rows of a table into an npy file", "SOURCE... -n N -o FILE [FLAGS]",
+    "sample",
+    "Draw random rows of a table into an npy file",
+    "SOURCE... -n N -o FILE [FLAGS]",
     "'shards/*.fvecs' -n 100000 -o train.npy --seed 0",
-    " --count --output --ids --seed --replace --force --dtype --normalize --json ", run};
+    " --count --output --ids --seed --replace --force --dtype --normalize --json ",
+    run};

@@ -26,8 +26,8 @@ void show_progress(const char *unit, uint64_t done, uint64_t total, double start
     if (!isatty(STDERR_FILENO))
         return;
     double rate = (double)done / (now - started);
-    fprintf(stderr, "\r%" PRIu64 " of %" PRIu64 " %s, %.0f a second, %.0f s left\033[K", done, total, unit,
-            rate, (double)(total - done) / rate);
+    fprintf(stderr, "\r%" PRIu64 " of %" PRIu64 " %s, %.0f a second, %.0f s left\033[K", done,
+            total, unit, rate, (double)(total - done) / rate);
     is_showing = true;
 }
 

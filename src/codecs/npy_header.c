@@ -113,7 +113,7 @@ static bool to_latin1(stash_buffer *text)
     size_t size = 0;
     for (size_t i = 0; i < text->size; i++) {
         uint8_t c = text->data[i];
-        text->data[size++] = c < 0x80 ? c : (uint8_t)(c << 6 | (text->data[++i] & 0x3F));
+        text->data[size++] = (uint8_t)(c < 0x80 ? c : c << 6 | (text->data[++i] & 0x3F));
     }
     text->size = size;
     return true;

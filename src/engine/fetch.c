@@ -7,8 +7,9 @@
 #include <stdlib.h>
 
 #define BLOCK (2 * STASH_MIB)
-#define CONVERT_BLOCK (256 * STASH_KIB) /* so that it is converted while still in the CPU's cache  \
-                                         */
+#define CONVERT_BLOCK                                                                              \
+    (256 * STASH_KIB) /* so that it is converted while still in the CPU's cache                    \
+                       */
 #define LARGE (128 * STASH_KIB)
 #define BEYOND_CACHE (6 * STASH_MIB)
 #define TASK_BYTES STASH_MIB

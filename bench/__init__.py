@@ -1,0 +1,1 @@
+"""arraystash beside its peers: run with `make bench`."""

@@ -1,0 +1,40 @@
+"""Memory, measured in a process of its own that imports none of the peers."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import arraystash as st
+
+
+def in_child(what: str, path: Path) -> float:
+    """In MB."""
+    command = [sys.executable, "-m", "bench.memory", what, path]
+    return float(subprocess.run(command, check=True, capture_output=True, text=True).stdout)
+
+
+def status(name: str) -> float:
+    lines = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(lines[name].split()[0]) * 1024 / 1e6
+
+
+def stream(path: str) -> float:
+    for _key, _tensor in st.open(path).items():
+        pass
+    return status("VmHWM")
+
+
+def take(path: str) -> float:
+    table = st.open_table(path, threads=1)
+    ids = np.random.default_rng(0).integers(0, len(table), 4096)
+    before = status("RssAnon")
+    _rows = table.take(ids)
+    return status("RssAnon") - before
+
+
+if __name__ == "__main__":
+    print({"stream": stream, "take": take}[sys.argv[1]](sys.argv[2]))

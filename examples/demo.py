@@ -1,0 +1,197 @@
+"""Reads some data with arraystash and with plain NumPy, checks that they agree, and times both."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+import arraystash as st
+
+Array = np.ndarray[Any, Any]
+BATCH = 4096
+SECONDS = 1.0
+
+rng = np.random.default_rng(0)
+
+
+def numpy_array(key: str, info: st.ItemInfo) -> Array | None:
+    """An item as NumPy users reach it, mapped if it can be; None if NumPy has no way."""
+    if info.format == "npy":
+        return np.load(info.path, mmap_mode="r")
+    if info.format == "npz":
+        return np.load(info.path)[key]
+    size = int(np.prod(info.shape)) * info.dtype.itemsize
+    if size == 0:
+        return np.empty(info.shape, info.dtype)
+    content = np.memmap(info.path, np.uint8, "r")
+    if info.format.endswith("vecs"):
+        return content.reshape(info.shape[0], -1)[:, 4:].view(info.dtype)
+    if info.format == "safetensors" and size == info.stored_bytes:
+        end = 8 + int(content[:8].view("<u8")[0])
+        start = end + json.loads(content[8:end].tobytes())[key]["data_offsets"][0]
+    elif info.format == "raw" or info.format.endswith("bin"):
+        start = 0 if info.format == "raw" else 8 + size * (key == "distances")
+    else:
+        return None
+    return content[start : start + size].view(info.dtype).reshape(info.shape)
+
+
+def speed(read: Callable[[Any], Array], calls: Sequence[Any]) -> float:
+    """MB of results a second."""
+    started, total = time.perf_counter(), 0
+    for call in calls:
+        total += read(call).nbytes
+        if time.perf_counter() - started > SECONDS:
+            break
+    return total / (time.perf_counter() - started) / 1e6
+
+
+def race(
+    title: str,
+    ours: Callable[[Any], Array],
+    theirs: Callable[[Any], Array] | None,
+    calls: Sequence[Any],
+    rounding: float = 0,
+) -> None:
+    if theirs is None:
+        print(f"  {title:<32}{speed(ours, calls):8.0f} MB/s   (NumPy cannot read these files)")
+        return
+    started = time.perf_counter()
+    for checked, call in enumerate(calls, 1):
+        found, expected = ours(call), theirs(call)
+        if rounding:
+            np.testing.assert_allclose(found, expected, rtol=rounding, atol=1e-30)
+        elif found.tobytes() != expected.astype(found.dtype).tobytes():
+            sys.exit(f"{title}: arraystash and NumPy disagree")
+        if time.perf_counter() - started > 2 * SECONDS:
+            calls = calls[:checked]
+            break
+    our_speed, their_speed = speed(ours, calls), speed(theirs, calls)
+    print(
+        f"  {title:<32}{our_speed:8.0f} MB/s   NumPy {their_speed:6.0f} MB/s "
+        f"{our_speed / max(their_speed, 1e-9):6.1f}x   equal to NumPy's"
+    )
+
+
+def unit_rows(rows: Array) -> Array:
+    rows = rows.astype(np.float32)
+    norms = np.linalg.norm(rows, axis=1, keepdims=True)
+    return np.divide(rows, norms, out=rows, where=norms > 0)
+
+
+def show_table(table: st.Table, shards: list[Array]) -> None:
+    print(table)
+    starts = np.cumsum([0, *map(len, shards)])
+
+    def numpy_take(ids: Array) -> Array:
+        rows = np.empty((len(ids), *table.shape[1:]), table.dtype)
+        shard_of = np.searchsorted(starts, ids, "right") - 1
+        for shard in np.unique(shard_of):
+            here = shard_of == shard
+            rows[here] = shards[shard][ids[here] - starts[shard]]
+        return rows
+
+    def numpy_range(start: int) -> Array:
+        bounds = zip(shards, start - starts, strict=False)
+        parts = [rows[max(at, 0) : at + batch] for rows, at in bounds if -batch < at < len(rows)]
+        return np.concatenate(parts)
+
+    row_bytes = max(1, int(np.prod(table.shape[1:])) * table.dtype.itemsize)
+    batch = max(1, min(BATCH, (32 << 20) // row_bytes))
+    draws = list(rng.integers(0, len(table), (100, batch)))
+    race(f"{batch} random rows", lambda ids: table.take(ids, normalize=False), numpy_take, draws)
+    if len(table.shape) != 2 or table.dtype.kind not in "fiu":
+        return
+    race(
+        "the same, normalised float32",
+        lambda ids: table.take(ids, dtype="float32", normalize=True),
+        lambda ids: unit_rows(numpy_take(ids)),
+        draws,
+        rounding=1e-5,
+    )
+    race(
+        "in order, normalised float32",
+        lambda start: next(table.batches(batch, start=start, dtype="float32", normalize=True)),
+        lambda start: unit_rows(numpy_range(start)),
+        range(0, len(table), batch),
+        rounding=1e-5,
+    )
+
+
+def show_store(store: st.Store, arrays: dict[str, Array | None]) -> None:
+    print(store)
+    is_known = all(array is not None for array in arrays.values())
+
+    def numpy_item(key: str) -> Array:
+        return np.array(numpy_array(key, store.info(key)) if key not in mapped else mapped[key])
+
+    mapped = {key: array for key, array in arrays.items() if isinstance(array, np.memmap)}
+    race("item after item", store.read, numpy_item if is_known else None, list(arrays))
+
+
+def show(source: str | Path) -> None:
+    try:
+        table: st.Table | None = st.open_table(source)
+    except ValueError:
+        table = None
+    if table:
+        try:
+            store = st.open(source)
+            places = [(key, store.info(key)) for key in store]
+        except ValueError:  # every shard has the same key
+            places = []
+        shards = [numpy_array(*place) for place in places]
+        if all(shard is not None for shard in shards) and sum(map(len, shards)) == len(table):
+            return show_table(table, shards)
+        if not places:
+            print(table)
+            draws = list(rng.integers(0, len(table), (100, BATCH)))
+            return race(f"{BATCH} random rows", table.take, None, draws)
+    store = st.open(source)
+    keys = [store.key(i) for i in range(min(len(store), 200))]
+    return show_store(store, {key: numpy_array(key, store.info(key)) for key in keys})
+
+
+def make_data(folder: Path, megabytes: int) -> list[Path]:
+    shards = folder / "shards"
+    shards.mkdir()
+    for i in range(8):
+        with st.create(shards / f"part-{i}.npy") as writer:
+            writer.append(rng.standard_normal((megabytes * 512, 128), np.float32).astype("float16"))
+    weights = rng.standard_normal((megabytes * 32, 1024), np.float32).astype(ml_dtypes.bfloat16)
+    tensor = {"dtype": "BF16", "shape": weights.shape}
+    offsets = [[i * weights.nbytes, (i + 1) * weights.nbytes] for i in range(16)]
+    header = json.dumps({f"layer.{i}": tensor | {"data_offsets": offsets[i]} for i in range(16)})
+    with (folder / "model.safetensors").open("wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header.encode())
+        file.writelines(np.roll(weights, i).tobytes() for i in range(16))
+    return [shards, folder / "model.safetensors"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", nargs="?", help="your own file, folder or glob")
+    parser.add_argument("--megabytes", type=int, default=256, help="of each made-up data set")
+    arguments = parser.parse_args()
+    print(f"arraystash {st.__version__} ({', '.join(st.features())})")
+    with tempfile.TemporaryDirectory() as scratch:
+        own = arguments.source
+        for source in [own] if own else make_data(Path(scratch), arguments.megabytes):
+            print()
+            show(source)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (st.Error, OSError, ValueError) as error:
+        sys.exit(str(error))

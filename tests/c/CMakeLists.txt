@@ -1,0 +1,20 @@
+find_library(CMOCKA_LIBRARY cmocka REQUIRED)
+
+add_library(test_support OBJECT support.c fault_backend.c)
+target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(test_support PUBLIC _GNU_SOURCE)
+target_link_libraries(test_support PUBLIC arraystash_static ${CMOCKA_LIBRARY} m pthread)
+
+file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
+foreach(source IN LISTS test_sources)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()
+
+target_link_options(test_faults PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc)
+
+add_test(NAME test_table_plain COMMAND test_table)
+set_tests_properties(test_table_plain PROPERTIES
+                     ENVIRONMENT "ARRAYSTASH_SIMD=scalar;ARRAYSTASH_IO_URING=0")

@@ -1,0 +1,131 @@
+#include "support.h"
+
+#include <dirent.h>
+#include <ftw.h>
+#include <unistd.h>
+
+stash_error err;
+
+void expect_status(stash_status found, stash_status wanted, const char *words, const char *file,
+                   int line)
+{
+    if (found == wanted &&
+        (found == STASH_OK || (err.status == found && strstr(err.message, words))))
+        return;
+    print_error("%s:%d: expected status %d with \"%s\", found %d: %s\n", file, line, wanted, words,
+                found, found == STASH_OK ? "" : err.message);
+    fail();
+    abort();
+}
+
+int enter_folder(void **state)
+{
+    char *folder = strdup("/tmp/arraystash-test-XXXXXX");
+    *state = folder;
+    return folder && mkdtemp(folder) ? chdir(folder) : -1;
+}
+
+static int remove_one(const char *path, const struct stat *info, int kind, struct FTW *walk)
+{
+    return remove(path);
+}
+
+int leave_folder(void **state)
+{
+    int failure = chdir("/") || nftw(*state, remove_one, 8, FTW_DEPTH | FTW_PHYS);
+    free(*state);
+    return failure;
+}
+
+static void put(const char *path, const char *mode, const void *data, size_t size)
+{
+    FILE *file = fopen(path, mode);
+    if (!file || fwrite(data, 1, size, file) != size || fclose(file) != 0)
+        abort();
+}
+
+void write_file(const char *path, const void *data, size_t size)
+{
+    put(path, "wb", data, size);
+}
+
+void append_file(const char *path, const void *data, size_t size)
+{
+    put(path, "ab", data, size);
+}
+
+void write_npy(const char *path, const char *dict, const void *data, size_t size)
+{
+    uint16_t length = (uint16_t)strlen(dict);
+    write_file(path, "\x93NUMPY\x01\x00", 8);
+    append_file(path, &length, sizeof length);
+    append_file(path, dict, length);
+    append_file(path, data, size);
+}
+
+void write_safetensors(const char *path, const char *json, const void *data, size_t size)
+{
+    uint64_t length = strlen(json);
+    write_file(path, &length, sizeof length);
+    append_file(path, json, length);
+    append_file(path, data, size);
+}
+
+static size_t count_entries(const char *path)
+{
+    DIR *folder = opendir(path);
+    size_t count = 0;
+    if (!folder)
+        abort();
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count - 2;
+}
+
+size_t count_files(void)
+{
+    return count_entries(".");
+}
+
+size_t count_descriptors(void)
+{
+    return count_entries("/proc/self/fd");
+}
+
+float cell(uint64_t row, uint64_t column)
+{
+    return (float)((row * 7 + row / 251 + column * 3) % 251);
+}
+
+void write_rows(const char *path, const char *codec, stash_dtype dtype, uint64_t first,
+                uint64_t rows, uint64_t width)
+{
+    float *values = test_calloc(rows * width + 1, sizeof *values);
+    stash_array array = {.dtype = dtype, .rank = 2, .shape = {rows, width}};
+    array.data = test_calloc(rows * width + 1, stash_dtype_size(dtype));
+    for (uint64_t i = 0; i < rows * width; i++)
+        values[i] = cell(first + i / width, i % width);
+    OK(stash_cast(array.data, dtype, values, STASH_FLOAT32, rows * width, &err));
+    stash_write_options options = {
+        .struct_size = sizeof options, .mode = STASH_REPLACE, .codec = codec};
+    stash_writer *writer;
+    OK(stash_writer_open(&writer, path, &options, &err));
+    OK(stash_writer_put(writer, "x", 1, &array, &err));
+    OK(stash_writer_commit(writer, &err));
+    stash_writer_close(writer);
+    test_free(array.data);
+    test_free(values);
+}
+
+bool holds_rows(const stash_array *array, const int64_t *ids, uint64_t first)
+{
+    const float *value = array->data;
+    if (array->dtype != STASH_FLOAT32 || array->rank != 2)
+        return false;
+    for (uint64_t i = 0; i < array->shape[0]; i++)
+        for (uint64_t column = 0; column < array->shape[1]; column++)
+            if (*value++ != cell(ids ? (uint64_t)ids[i] : first + i, column))
+                return false;
+    return true;
+}

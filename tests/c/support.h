@@ -1,0 +1,46 @@
+/* What the C tests share. */
+#ifndef STASH_TEST_SUPPORT_H
+#define STASH_TEST_SUPPORT_H
+
+#include "arraystash.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+/* Each test runs in an empty folder of its own. */
+#define TEST(name) cmocka_unit_test_setup_teardown(name, enter_folder, leave_folder)
+
+/* These take a call that reports to `err`. */
+#define OK(call) expect_status(call, STASH_OK, "", __FILE__, __LINE__)
+#define FAILS(status, words, call) expect_status(call, status, words, __FILE__, __LINE__)
+
+extern stash_error err;
+
+void expect_status(stash_status found, stash_status wanted, const char *words, const char *file,
+                   int line);
+int enter_folder(void **state);
+int leave_folder(void **state);
+
+void write_file(const char *path, const void *data, size_t size);
+void append_file(const char *path, const void *data, size_t size);
+/* Version 1, with this dict as it is. */
+void write_npy(const char *path, const char *dict, const void *data, size_t size);
+void write_safetensors(const char *path, const char *json, const void *data, size_t size);
+size_t count_files(void);
+size_t count_descriptors(void);
+
+/* Tables in the tests hold this at each place, which any float type but the 8-bit ones can. */
+float cell(uint64_t row, uint64_t column);
+/* Rows from `first` on, through the library's Writer, under the key "x". */
+void write_rows(const char *path, const char *codec, stash_dtype dtype, uint64_t first,
+                uint64_t rows, uint64_t width);
+/* Whether a float32 result holds these rows, or with no ids those from `first` on. */
+bool holds_rows(const stash_array *array, const int64_t *ids, uint64_t first);
+
+#endif

@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("EXAMPLES", "100")),
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """Public sample files, which are not part of the project."""
+    default = Path(__file__).resolve().parents[3] / "shared" / "samples"
+    folder = Path(os.environ.get("ARRAYSTASH_SAMPLES", default))
+    if not folder.is_dir():
+        pytest.skip("no sample files; set ARRAYSTASH_SAMPLES to their folder")
+    return folder

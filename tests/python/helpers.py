@@ -1,0 +1,76 @@
+import json
+import os
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[2]
+COMMAND = Path(sys.executable).with_name("arraystash")
+
+
+def assert_same(found, expected):
+    """Bit for bit, and a result that its owner may do anything with."""
+    expected = np.asarray(expected)
+    expected = expected.astype(expected.dtype.newbyteorder("="), order="C")
+    assert type(found) is np.ndarray
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+    assert found.tobytes() == expected.tobytes()
+    assert found.flags.c_contiguous
+    assert found.flags.writeable
+
+
+def random_array(dtype, shape, seed=0):
+    """Any bit pattern, where all are valid."""
+    rng = np.random.default_rng(seed)
+    dtype = np.dtype(dtype)
+    if dtype.kind in "bU":
+        return rng.integers(0, 2 if dtype.kind == "b" else 10**6, shape).astype(dtype)
+    return np.ndarray(shape, dtype, bytearray(rng.bytes(int(np.prod(shape)) * dtype.itemsize)))
+
+
+def vectors(rows, d=8, dtype="f4", seed=0):
+    return np.random.default_rng(seed).uniform(0, 100, (rows, d)).astype(dtype)
+
+
+def npy_bytes(header, data=b"", version=1):
+    header = header.encode("utf-8" if version == 3 else "latin-1")
+    length = struct.pack("<H" if version == 1 else "<I", len(header))
+    return b"\x93NUMPY" + bytes([version, 0]) + length + header + data
+
+
+def safetensors_bytes(header, data=b""):
+    if isinstance(header, dict):
+        header = json.dumps(header)
+    if isinstance(header, str):
+        header = header.encode()
+    return struct.pack("<Q", len(header)) + header + data
+
+
+def vecs_bytes(array):
+    counts = np.full((len(array), 1), array.shape[1], "<i4")
+    return np.hstack([counts.view("u1"), array.view("u1")]).tobytes()
+
+
+def bin_bytes(array):
+    return struct.pack("<II", *array.shape) + array.tobytes()
+
+
+def run(*command, status=0, **environment):
+    done = subprocess.run(
+        [os.fspath(word) for word in command],
+        capture_output=True,
+        text=True,
+        env=os.environ | environment,
+        timeout=600,
+        check=False,
+    )
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def python(code, **environment):
+    prelude = "import os, numpy as np, arraystash as st\n"
+    return run(sys.executable, "-c", prelude + code, **environment).stdout

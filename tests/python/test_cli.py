@@ -1,0 +1,116 @@
+import json
+import os
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from helpers import COMMAND, assert_same, run, vectors
+
+import arraystash as st
+
+ROWS = vectors(30, 3)
+
+
+def cli(line, status=0):
+    done = run(COMMAND, *shlex.split(line), status=status)
+    return done.stderr if status else done.stdout
+
+
+@pytest.fixture(autouse=True)
+def _files():
+    os.mkdir("shards")
+    np.save("shards/0.npy", ROWS[:10])
+    np.save("shards/1.npy", ROWS[10:])
+    np.savez_compressed(
+        "x.npz", text=np.array(["é\n", 'a"']), one=np.uint64(2**63), z=np.array([1 - 2j])
+    )
+
+
+@pytest.mark.parametrize("command", ["", "info", "ls", "cat", "sample", "bench"])
+def test_help_has_an_example(command):
+    assert f"example: arraystash {command}" in cli(f"{command} --help")
+
+
+def test_version():
+    assert cli("--version") == f"arraystash {st.__version__} ({', '.join(st.features())})\n"
+
+
+def test_info_and_ls():
+    assert "float32 (30, 3) in 2 shards" in cli("info shards")
+    found = json.loads(cli("info 'shards/*.npy' --json"))
+    assert (found["items"], found["stored_bytes"], found["table"]["shape"]) == (2, 360, [30, 3])
+    assert (
+        cli("ls shards/0.npy shards/1.npy")
+        == "0\tfloat32\t(10, 3)\t120 B\n1\tfloat32\t(20, 3)\t240 B\n"
+    )
+    listed = json.loads(cli("ls x.npz --json"))
+    assert [(item["key"], item["dtype"], item["shape"]) for item in listed[:2]] == [
+        ("text", "<U2", [2]),
+        ("one", "uint64", []),
+    ]
+
+
+def test_cat():
+    assert_same(np.loadtxt(cli("cat shards --start 5 --stop=-2").splitlines(), "f4"), ROWS[5:-2])
+    assert_same(np.array(json.loads(cli("cat shards 1 --json")), "f4"), ROWS[10:])
+    assert json.loads(cli("cat x.npz text --json")) == ["é\n", 'a"']
+    assert cli("cat x.npz --key one") == f"{2**63}\n"
+    assert cli("cat x.npz z") == "1-2j\n"
+    run("sh", "-c", '"$0" cat shards --raw --dtype float64 > out', COMMAND)
+    assert Path("out").read_bytes() == ROWS.astype("f8").tobytes()
+    np.testing.assert_array_equal(
+        np.loadtxt(cli("cat out --raw-dtype f8 --row-shape 3").splitlines()), ROWS
+    )
+
+
+def test_sample():
+    cli("sample shards -n 20 -o out.npy --ids ids.npy --seed 5 --normalize")
+    rows, ids = st.open_table("shards").sample(20, seed=5, normalize=True, return_ids=True)
+    assert_same(np.load("out.npy"), rows)
+    assert_same(np.load("ids.npy"), ids)
+    assert "out.npy" in cli("sample shards -n 1 -o out.npy", status=2)
+    assert json.loads(cli("sample shards -n 99 -o out.npy --replace --force --json"))["rows"] == 99
+    assert np.load("out.npy").shape == (99, 3)
+
+
+@pytest.mark.parametrize(("source", "unit"), [("shards", "rows"), ("x.npz", "items")])
+def test_bench(source, unit):
+    found = json.loads(cli(f"bench {source} --seconds 0.01 --json"))
+    assert min(found[kind][f"{unit}_per_second"] for kind in ("random", "scan")) > 0
+
+
+def test_text_from_files_stays_text():
+    key = "\x1b]0;x\x07\u202e\x9b"
+    safetensors.numpy.save_file({key: ROWS}, "m.safetensors", {key: key})
+    printed = (
+        cli("ls m.safetensors") + cli("info m.safetensors") + cli("cat m.safetensors absent", 2)
+    )
+    assert not set(printed) & set("\x1b\x07\u202e\x9b")
+    assert json.loads(cli("ls m.safetensors --json"))[0]["key"] == key
+    assert json.loads(cli("info m.safetensors --json"))["metadata"] == {key: key}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "",
+        "nothing",
+        "ls",
+        "ls gone.npy",
+        "ls shards --what",
+        "cat shards --stop",
+        "cat shards --stop x",
+        "cat x.npz",
+        "cat shards typo",
+        "sample shards -n 31 -o o.npy",
+    ],
+)
+def test_what_cannot_run_exits_with_2(line):
+    assert "arraystash" in cli(line, status=2)
+
+
+def test_damage_exits_with_1():
+    os.truncate("shards/1.npy", 200)
+    assert "1.npy: cut short" in cli("info shards", status=1)
