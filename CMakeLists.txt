@@ -66,6 +66,7 @@ endforeach()
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(arraystash_cli ${cli_sources})
 target_link_libraries(arraystash_cli PRIVATE ${client_library} m)
+set_source_files_properties(cli/terminal.c PROPERTIES COMPILE_DEFINITIONS _POSIX_C_SOURCE=200809L)
 set_target_properties(arraystash_cli PROPERTIES OUTPUT_NAME arraystash)
 
 if(STASH_PYTHON OR SKBUILD)

@@ -74,7 +74,7 @@ def run(folder: Path) -> Iterator[Comparison | Figure]:
     peak = memory.in_child("stream", path)
     allowed = 2 * largest / 1e6 + 128
     yield Figure(
-        f"peak memory of a process that streams the checkpoint (largest tensor {largest / 1e6:.0f} MB)",
+        f"peak RSS while streaming the checkpoint (largest tensor {largest / 1e6:.0f} MB)",
         f"{peak:.0f} MB",
         f"under {allowed:.0f} MB",
         peak < allowed,

@@ -1,6 +1,4 @@
 /* All that the commands ask of POSIX. */
-#define _POSIX_C_SOURCE 200809L
-
 #include "cli.h"
 
 #include <signal.h>

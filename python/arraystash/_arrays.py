@@ -39,7 +39,8 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     if name in _ML_DTYPES:
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+        return dtype
     if name.startswith("["):
         return np.lib.format.descr_to_dtype(ast.literal_eval(name))
     return np.dtype(np.uint8 if name in _PACKED else name)

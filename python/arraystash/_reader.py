@@ -147,7 +147,7 @@ class Reader:
         return self._open_handle is None
 
     def close(self) -> None:
-        """Closes the files, once any call in another thread is done. Results and views stay good."""
+        """Closes the files, once any call in another thread is done. Results stay good."""
         self._open_handle = None
 
     def __enter__(self) -> Self:

@@ -33,7 +33,7 @@ class _FileReader:
             raise TypeError('a file must be opened in binary mode, with "rb"')
         self.file = file
         self.lock = threading.Lock()
-        # A descriptor's position is shared with forked children, so a real file is not moved at all.
+        # A descriptor's position is shared with forked children, so a real file is not moved.
         self.is_real = type(getattr(file, "raw", file)) is io.FileIO
         position = file.tell()
         file.seek(0, os.SEEK_END)
@@ -86,8 +86,8 @@ def _native_source(source: Any) -> NativeSource:
     if _is_file(source):
         reader = _FileReader(source)
         name = getattr(source, "name", None)
-        has_name = name and isinstance(name, (str, os.PathLike))
-        return NativeSource(encode_path(name) if has_name else None, reader, reader.size)
+        path = encode_path(name) if name and isinstance(name, (str, os.PathLike)) else None
+        return NativeSource(path, reader, reader.size)
     raise TypeError(
         "a source is a path, a glob, bytes, a seekable binary file or a list of these, "
         f"not {type(source).__name__}"

@@ -54,7 +54,7 @@ class Store(Reader, Mapping[str, Any]):
     __module__ = "arraystash"
     # Mapping's equality would read everything.
     __eq__ = object.__eq__
-    __hash__ = object.__hash__  # type: ignore[assignment]
+    __hash__ = object.__hash__
 
     _is_selection = False
 

@@ -21,7 +21,7 @@ def _as_ids(ids: Any) -> np.ndarray[Any, np.dtype[np.int64]]:
         if array.dtype.kind == "O" and isinstance(array.flat[0], int):
             raise IndexError("a row id is out of range: it does not fit 64 bits")
         raise TypeError(f"row ids must be integers, not {array.dtype}")
-    return np.require(array, np.int64, "CA")
+    return np.require(array, np.int64, ("C", "A"))
 
 
 class Table(Reader):

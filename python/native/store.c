@@ -34,6 +34,7 @@ static int as_store(PyObject *object, void *out)
 /* A str is a key, and an int a position. */
 static bool find(const stash_store *store, PyObject *key, int64_t *position)
 {
+    *position = 0;
     if (!PyUnicode_Check(key)) {
         if (!PyIndex_Check(key))
             return PyErr_Format(PyExc_TypeError, "a key is a str and a position is an int, not %R",

@@ -52,8 +52,7 @@ stash_status stash_gather(const stash_run *run, const stash_piece *pieces, size_
 {
     /* The first piece is taken as typical. Alone, a thread needs tasks only to be cancelled
      * between. */
-    size_t piece_bytes =
-        stash_max(pieces[0].rows * pieces[0].binding->out_row_size, 4 * CACHE_LINE);
+    size_t piece_bytes = stash_max(pieces[0].rows * pieces[0].binding->out_row_size, BYTES_AHEAD);
     size_t task_bytes = run->threads > 1 ? TASK_BYTES : 4 * STASH_MIB;
     gathering job = {pieces, count, stash_divide_up(task_bytes, piece_bytes)};
     return stash_pool_run(run, gather_some, &job, stash_divide_up(count, job.per_task), err);

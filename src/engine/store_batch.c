@@ -68,7 +68,7 @@ static void fill(uint8_t *out, size_t size, const uint8_t *element, size_t eleme
 static stash_status fill_batch(const stash_call *c, const window *windows,
                                const stash_result *result, stash_error *err)
 {
-    uint8_t pad[16];
+    uint8_t pad[16] = {0};
     bool pad_is_zero;
     STASH_TRY(make_pad(&c->request, result->type, pad, &pad_is_zero, err));
     stash_plan plan;

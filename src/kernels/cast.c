@@ -66,7 +66,10 @@ static void cast_real_block(const stash_kernels *kernels, void *out, stash_dtype
         return;
     }
     float between[BLOCK];
-    kernels->to_float32[from](between, in, count);
+    stash_kernel widen = kernels->to_float32[from];
+    if (!widen)
+        __builtin_unreachable(); /* every real type has one */
+    widen(between, in, count);
     if (is_extension(from) && stash_is_integer(to))
         zero_misfits(between, count, to);
     if (from == STASH_BFLOAT16 && to == STASH_FLOAT16)

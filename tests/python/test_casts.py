@@ -119,7 +119,10 @@ def test_float64_normalises_in_float64_and_integers_are_refused():
 
 def test_the_scalar_tier_can_be_forced_and_gives_the_same_bits():
     np.save("x.npy", vectors(99, 77, "f2"))
-    code = "print(st.features()[-1], st.open_table('x.npy').take(range(99), normalize=True).tobytes().hex())"
+    code = """
+rows = st.open_table("x.npy").take(range(99), normalize=True)
+print(st.features()[-1], rows.tobytes().hex())
+"""
     tier, bits = python(code, ARRAYSTASH_SIMD="scalar").split()
     assert tier == "scalar"
     assert bits == python(code).split()[1]

@@ -94,7 +94,11 @@ def test_the_c_library(source):
         **TOOLS,
     )
     run("cmake", "--build", "found", **TOOLS)
-    script = 'cc "$0" -o shared $(pkg-config --cflags --libs arraystash) -Wl,-rpath,"$1/lib" && cc "$0" -o static $(pkg-config --cflags arraystash) "$1/lib/libarraystash.a" -Wl,--as-needed $(pkg-config --static --libs arraystash)'
+    script = """
+        cc "$0" -o shared $(pkg-config --cflags --libs arraystash) -Wl,-rpath,"$1/lib" &&
+        cc "$0" -o static $(pkg-config --cflags arraystash) "$1/lib/libarraystash.a" \
+            -Wl,--as-needed $(pkg-config --static --libs arraystash)
+    """
     run("sh", "-c", script, example / "take.c", prefix, PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig")
     np.save("x.npy", np.full((5, 2), 3, "u1"))
     for program in "found/take", "./shared", "./static":

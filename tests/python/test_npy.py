@@ -13,7 +13,24 @@ from hypothesis.extra import numpy as some_numpy
 
 import arraystash as st
 
-SIMPLE = "? i1 <i2 >i4 <u8 >f2 <f4 >f8 >c8 <c16 S3 <U2 >U3 V5 <M8[ns] >m8[25s]".split()
+SIMPLE = [
+    "?",
+    "i1",
+    "<i2",
+    ">i4",
+    "<u8",
+    ">f2",
+    "<f4",
+    ">f8",
+    ">c8",
+    "<c16",
+    "S3",
+    "<U2",
+    ">U3",
+    "V5",
+    "<M8[ns]",
+    ">m8[25s]",
+]
 RECORDS = [
     [("a", "u1"), ("b", ">f4", (2, 3)), ("it's", [("c", ">i2"), ("d]", "S2")])],
     [(("title", "é\n\\"), "<f8")],

@@ -133,7 +133,12 @@ def test_saving_over_the_file_being_read():
 
 def test_a_kill_leaves_the_old_file_and_no_lock():
     np.save("x.npy", ROWS)
-    code = "import os, numpy, arraystash; w = arraystash.create('x.npy', 'w'); w.append(numpy.ones(10**6)); os.kill(os.getpid(), 9)"
+    code = """
+import os, numpy, arraystash
+writer = arraystash.create("x.npy", "w")
+writer.append(numpy.ones(10**6))
+os.kill(os.getpid(), 9)
+"""
     run(sys.executable, "-c", code, status=-signal.SIGKILL)
     assert_same(np.load("x.npy"), ROWS)
     with st.create("x.npy", "w") as writer:

@@ -163,7 +163,7 @@ class InSafetensorsDict(Mapping[str, torch.Tensor]):
 
 def _reopen(cls: type[InSafetensorsDict], source: Any, buffer_size: int) -> InSafetensorsDict:
     path = getattr(source, "path", None)
-    return cls(source if path is None else open(path, "rb"), buffer_size)  # noqa: SIM115
+    return cls(source if path is None else open(path, "rb"), buffer_size)
 
 
 class _Items(ItemsView[str, torch.Tensor]):

@@ -105,7 +105,7 @@ class MultiFileVectorDataset:
         return rows
 
     def sample(self, n: int, idx_fn: Path | None, vecs_fn: Path | None) -> _Array:
-        """`n` random rows. The ids and the rows are kept in the files given, and reused from there."""
+        """`n` random rows. The ids and the rows are kept in the files given, for reuse."""
         rows: _Array | None = _load(vecs_fn)
         if rows is not None:
             if rows.shape != (n, self.d):
