@@ -1,8 +1,9 @@
 /* Small pieces, from mappings. Each is a miss in the TLB and in every cache, so the work is to have
- * many on their way at once. */
+ * many on their way at once. The CPU overlaps page walks only for loads that come close together, so
+ * each piece's first line is asked for in a burst, well ahead, and the rest just before its turn. */
 #include "engine/plan.h"
 
-enum { PIECES_AHEAD = 12, BYTES_AHEAD = 256, CACHE_LINE = 64, TASK_BYTES = 96 * 1024 };
+enum { BURST = 48, PIECES_AHEAD = 4, BYTES_AHEAD = 256, CACHE_LINE = 64, TASK_BYTES = 96 * 1024 };
 
 typedef struct gathering {
     const stash_piece *pieces;
@@ -19,7 +20,7 @@ static inline void prefetch(const stash_piece *piece)
 {
     const uint8_t *at = source_of(piece);
     size_t size = stash_min(piece->rows * piece->binding->row_stride, BYTES_AHEAD);
-    for (size_t i = 0; i < size; i += CACHE_LINE)
+    for (size_t i = CACHE_LINE; i < size; i += CACHE_LINE)
         __builtin_prefetch(at + i);
     __builtin_prefetch(at + size - 1);
 }
@@ -29,13 +30,14 @@ static stash_status gather_some(void *context, size_t index, stash_worker *worke
     const gathering *job = context;
     const stash_piece *piece = job->pieces + index * job->per_task;
     const stash_piece *end = job->pieces + stash_min((index + 1) * job->per_task, job->count);
-    const stash_piece *ahead = piece;
-    for (; ahead < end && ahead - piece < PIECES_AHEAD; ahead++)
-        prefetch(ahead);
+    const stash_piece *touched = piece;
     for (; piece < end; piece++) {
         const stash_binding *binding = piece->binding;
-        if (ahead < end)
-            prefetch(ahead++);
+        if (touched - piece <= PIECES_AHEAD)
+            for (int i = 0; i < BURST && touched < end; i++)
+                __builtin_prefetch(source_of(touched++));
+        if (end - piece > PIECES_AHEAD)
+            prefetch(piece + PIECES_AHEAD);
         if (binding->is_copy)
             memcpy(piece->out, source_of(piece), piece->rows * binding->row_stride);
         else if (binding->cast_kernel && !binding->row_prefix)

@@ -13,7 +13,8 @@ from hypothesis.extra import numpy as some_numpy
 
 import arraystash as st
 
-SIMPLE = [
+SIMPLE = ["?", "i1", "<i2", ">i4", "<u8", ">f2", "<f4", ">f8", ">c8", "<c16"]
+SIMPLE += ["S3", "<U2", ">U3", "V5", "<M8[ns]", ">m8[25s]"]
     "?",
     "i1",
     "<i2",
