@@ -11,7 +11,7 @@ PACKAGE_FILES = $(filter-out tests/% examples/%,$(C_FILES)) CMakeLists.txt pypro
 .PHONY: demo test test-c test-python lint format bench system clean
 
 demo: .venv/package.done
-	$(BIN)/python examples/demo.py $(if $(DATA),"$$DATA")
+	$(BIN)/python examples/demo.py $(if $(DATA),"$$DATA") $(ARGS)
 
 test: test-c test-python
 

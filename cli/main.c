@@ -1,5 +1,7 @@
 #include "cli.h"
 
+#include <errno.h>
+
 static const command *const commands[] = {&info_command, &ls_command, &cat_command, &sample_command,
                                           &bench_command};
 enum { COMMAND_COUNT = sizeof commands / sizeof commands[0] };
@@ -45,6 +47,6 @@ int main(int argc, char **argv)
     prepare_process();
     int status = dispatch(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout))
-        return complain("cannot write the output");
+        return complain("cannot write the output: %s", strerror(errno));
     return status;
 }

@@ -93,6 +93,9 @@ static int run(arguments *args)
     const flags *f = &args->flags;
     if (!f->count || !f->output)
         return complain("sample needs -n ROWS and -o FILE; see arraystash sample --help");
+    const char *suffix = strrchr(f->output, '.');
+    if (suffix && !strchr(suffix, '/') && strcmp(suffix, ".npy") != 0)
+        return complain("sample writes npy, so \"%s\" would be misnamed", f->output);
     struct timespec now;
     timespec_get(&now, TIME_UTC);
     int64_t seed = now.tv_sec % 1000000 * 1000000000 + now.tv_nsec;

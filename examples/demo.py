@@ -138,14 +138,14 @@ def show_store(store: st.Store, arrays: dict[str, Array | None]) -> None:
     race("item after item", store.read, numpy_item if is_known else None, list(arrays))
 
 
-def show(source: str | Path) -> None:
+def show(source: str | Path, key: str | None = None, **options: Any) -> None:
     try:
-        table: st.Table | None = st.open_table(source)
+        table: st.Table | None = st.open_table(source, key=key, **options)
     except ValueError:
         table = None
     if table:
         try:
-            store = st.open(source)
+            store = st.open(source, **options)
             places = [(key, store.info(key)) for key in store]
         except ValueError:  # every shard has the same key
             places = []
@@ -156,7 +156,7 @@ def show(source: str | Path) -> None:
             print(table)
             draws = list(rng.integers(0, len(table), (100, BATCH)))
             return race(f"{BATCH} random rows", table.take, None, draws)
-    store = st.open(source)
+    store = st.open(source, **options)
     keys = [store.key(i) for i in range(min(len(store), 200))]
     return show_store(store, {key: numpy_array(key, store.info(key)) for key in keys})
 
@@ -181,13 +181,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", nargs="?", help="your own file, folder or glob")
     parser.add_argument("--megabytes", type=int, default=256, help="of each made-up data set")
+    parser.add_argument("--key", help="the array of each shard")
+    parser.add_argument("--raw-dtype", help="the elements of files with no header")
+    parser.add_argument("--row-shape", type=int, nargs="+", help="and one of their rows")
     arguments = parser.parse_args()
     print(f"arraystash {st.__version__} ({', '.join(st.features())})")
     with tempfile.TemporaryDirectory() as scratch:
         own = arguments.source
         for source in [own] if own else make_data(Path(scratch), arguments.megabytes):
             print()
-            show(source)
+            show(
+                source, arguments.key, raw_dtype=arguments.raw_dtype, row_shape=arguments.row_shape
+            )
 
 
 if __name__ == "__main__":

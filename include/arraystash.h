@@ -274,6 +274,8 @@ STASH_API const char *stash_store_key(const stash_store *store, int64_t position
 STASH_API STASH_CHECKED stash_status stash_store_index(const stash_store *store, const char *key,
                                                        size_t size, int64_t *position,
                                                        stash_error *err);
+/* A digest of the first `count` keys, in order, to tell whether positions still mean the same. */
+STASH_API uint64_t stash_store_fingerprint(const stash_store *store, int64_t count);
 /* A dict. Where files disagree on a name, the first one's value stands. */
 STASH_API const stash_value *stash_store_metadata(const stash_store *store);
 
@@ -332,7 +334,8 @@ STASH_API STASH_CHECKED stash_status stash_table_open_sources(stash_table **tabl
                                                               size_t count,
                                                               const stash_open_options *options,
                                                               stash_error *err);
-/* A second Table, of the same sources as they are now, less any row that is still being written. */
+/* A second Table, of the same sources as they are now, less any row that is still being written.
+ * A shard that has gone or shrunk is an error. */
 STASH_API STASH_CHECKED stash_status stash_table_refresh(stash_table **fresh,
                                                          const stash_table *table,
                                                          stash_error *err);
@@ -341,6 +344,8 @@ STASH_API void stash_table_close(stash_table *table);
 /* The whole table's shape and the shards' common type, with no data. */
 STASH_API const stash_array *stash_table_layout(const stash_table *table);
 STASH_API size_t stash_table_shard_count(const stash_table *table);
+/* A digest of the names and sizes of the shards that hold the first `rows` rows. */
+STASH_API uint64_t stash_table_fingerprint(const stash_table *table, int64_t rows);
 /* Whether STASH_NORMALIZE_DEFAULT normalises. */
 STASH_API bool stash_table_normalizes(const stash_table *table);
 

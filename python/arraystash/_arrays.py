@@ -131,6 +131,13 @@ def describe_out(out: Array) -> Described:
     return _describe_tensor(out)
 
 
+def filled(out: Array) -> Array:
+    """Tells autograd of the write, as an in-place operation would."""
+    if _is_torch(out, "Tensor") and not out.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(out)
+    return out
+
+
 def describe_input(item: Any) -> Described:
     """An array to be written, copied only if it is not C-ordered and native."""
     if _is_torch(item, "Tensor"):

@@ -6,12 +6,13 @@ import dataclasses
 import operator
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self, TypeAlias
 
 from arraystash import _arrays
 from arraystash._arrays import Array, Described, DType, Framework, Shape
-from arraystash._sources import NativeSource, Path, encode_path, portable
+from arraystash._errors import CorruptError, UnsupportedError
+from arraystash._sources import NativeSource, Path, encode_path, portable, remeasured
 
 IoMode: TypeAlias = Literal["auto", "read"]
 ReadOptions: TypeAlias = tuple[str | None, int, str | None, Described | None, float | None, int]
@@ -60,8 +61,11 @@ class Opening:
         root: Path | None,
         raw_dtype: DType,
         row_shape: Iterable[int] | int | None,
+        storage_options: Mapping[str, Any] | None,
         **rest: Any,
     ) -> Self:
+        if storage_options:
+            raise UnsupportedError("storage_options are for URLs, which cannot be read")
         if framework not in ("numpy", "torch"):
             raise ValueError(f'framework must be "numpy" or "torch", not {framework!r}')
         if io not in ("auto", "read"):
@@ -127,7 +131,7 @@ class Reader:
         )
 
     def _result(self, described: Described | None, out: Array = None) -> Array:
-        return out if described is None else self._wrap(*described)
+        return _arrays.filled(out) if described is None else self._wrap(*described)
 
     def _dtype(self, name: str) -> Any:
         return _arrays.torch_dtype(name) if self._is_torch else _arrays.numpy_dtype(name)
@@ -135,6 +139,23 @@ class Reader:
     def _portable_sources(self) -> list[Any]:
         _ = self._handle
         return [portable(source) for source in self._sources]
+
+    def _fingerprint(self, count: int) -> int:
+        raise NotImplementedError
+
+    def _check_same(self, count: int, fingerprint: int) -> Self:
+        """For an unpickled copy, whose ids must mean what the original's do."""
+        if self._fingerprint(count) != fingerprint:
+            raise CorruptError(
+                f"{self._origin()}: its files have changed since the {type(self).__name__} was "
+                "opened, other than by growing at the end, so a copy would give other data"
+            )
+        return self
+
+    def _grown_sources(self) -> tuple[NativeSource, ...] | None:
+        """The library takes a file object's size as fixed, so a refresh must open it anew."""
+        sources = tuple(map(remeasured, self._sources))
+        return None if sources == self._sources else sources
 
     def _origin(self) -> str:
         first = self._sources[0].path

@@ -6,7 +6,7 @@ import io
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 from typing import IO, Any, NamedTuple, TypeAlias
 
 Path: TypeAlias = "str | os.PathLike[str]"
@@ -35,13 +35,21 @@ class _FileReader:
         self.lock = threading.Lock()
         # A descriptor's position is shared with forked children, so a real file is not moved.
         self.is_real = type(getattr(file, "raw", file)) is io.FileIO
-        position = file.tell()
-        file.seek(0, os.SEEK_END)
-        self.size = file.tell()
-        file.seek(position)
         _file_readers.add(self)
 
+    def measure(self) -> int:
+        with self.lock:
+            position = self.file.tell()
+            self.file.seek(0, os.SEEK_END)
+            size = self.file.tell()
+            self.file.seek(position)
+        return size
+
     def __call__(self, offset: int, size: int) -> bytes:
+        if getattr(self.file, "closed", False):
+            raise ValueError(
+                f"{getattr(self.file, 'name', 'the source')}: cannot read a closed file"
+            )
         if self.is_real:
             return os.pread(self.file.fileno(), size, offset)
         with self.lock:
@@ -87,7 +95,7 @@ def _native_source(source: Any) -> NativeSource:
         reader = _FileReader(source)
         name = getattr(source, "name", None)
         path = encode_path(name) if name and isinstance(name, (str, os.PathLike)) else None
-        return NativeSource(path, reader, reader.size)
+        return NativeSource(path, reader, reader.measure())
     raise TypeError(
         "a source is a path, a glob, bytes, a seekable binary file or a list of these, "
         f"not {type(source).__name__}"
@@ -100,7 +108,14 @@ def native_sources(source: Source) -> tuple[NativeSource, ...]:
     )
     if is_one or not isinstance(source, Iterable):
         return (_native_source(source),)
+    if isinstance(source, Set):
+        raise TypeError("a set of sources has no order; give a list")
     return tuple(map(_native_source, source))
+
+
+def remeasured(source: NativeSource) -> NativeSource:
+    content = source.content
+    return source._replace(size=content.measure()) if isinstance(content, _FileReader) else source
 
 
 def portable(source: NativeSource) -> Any:

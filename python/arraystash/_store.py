@@ -78,8 +78,14 @@ class Store(Reader, Mapping[str, Any]):
         return f"<arraystash.Store of {self._origin()}: {content}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        keys = list(self) if self._is_selection else None
-        return _open_store, (self._portable_sources(), self._opening, keys)
+        state = self._portable_sources(), self._opening, self._selected_keys()
+        return _copy_store, (*state, len(self), self._fingerprint(len(self)))
+
+    def _selected_keys(self) -> list[str] | None:
+        return list(self) if self._is_selection else None
+
+    def _fingerprint(self, count: int) -> int:
+        return _native.store_fingerprint(self._handle, count)
 
     def values(self) -> ValuesView[Any]:
         """The items in order, read one at a time while the next are fetched."""
@@ -119,7 +125,11 @@ class Store(Reader, Mapping[str, Any]):
 
     def refresh(self) -> None:
         """Looks at the sources again, to see new and changed files."""
-        self._open_handle = _native.store_refresh(self._handle)
+        if sources := self._grown_sources():
+            self._open_handle = _open_store(sources, self._opening, self._selected_keys())._handle
+            self._sources = sources
+        else:
+            self._open_handle = _native.store_refresh(self._handle)
 
     def info(self, key: Key, *, field: str | None = None) -> ItemInfo:
         """Describes an array, reading as little as its format allows."""
@@ -163,6 +173,8 @@ class Store(Reader, Mapping[str, Any]):
 
         `starts` and `stops` hold a bound for each item, or are one bound for all.
         """
+        if isinstance(pad, (int, np.integer)) and int(float(pad)) != pad:
+            raise ValueError(f"pad must be a number that float64 holds exactly, not {pad}")
         wanted = _as_tuple(keys)
         described = None if out is None else _arrays.describe_out(out)
         array, lengths = _native.store_batch(
@@ -210,6 +222,12 @@ def _open_store(source: Source, opening: Opening, keys: list[str] | None = None)
     return store if keys is None else store.select(keys)
 
 
+def _copy_store(
+    source: Source, opening: Opening, keys: list[str] | None, count: int, fingerprint: int
+) -> Store:
+    return _open_store(source, opening, keys)._check_same(count, fingerprint)
+
+
 def open(
     source: Source,
     *,
@@ -221,6 +239,7 @@ def open(
     threads: int | None = None,
     io: IoMode = "auto",
     root: Path | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Store:
     """Opens files as a Store.
 
@@ -234,5 +253,7 @@ def open(
         io: "read" never maps a file, so that one cut during a call is an error too.
         root: where the relative paths in a manifest start.
     """
-    opening = Opening.of(format, framework, threads, io, root, raw_dtype, row_shape, prefix=prefix)
+    opening = Opening.of(
+        format, framework, threads, io, root, raw_dtype, row_shape, storage_options, prefix=prefix
+    )
     return _open_store(source, opening)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ def _as_ids(ids: Any) -> np.ndarray[Any, np.dtype[np.int64]]:
         if array.dtype.kind == "O" and isinstance(array.flat[0], int):
             raise IndexError("a row id is out of range: it does not fit 64 bits")
         raise TypeError(f"row ids must be integers, not {array.dtype}")
+    if array.dtype == np.uint64 and array.size > 0 and array.max() >= 2**63:
+        raise IndexError(f"row id {array.max()} is out of range")
     return np.require(array, np.int64, ("C", "A"))
 
 
@@ -61,7 +63,11 @@ class Table(Reader):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _open_table, (self._portable_sources(), self._opening)
+        state = self._portable_sources(), self._opening
+        return _copy_table, (*state, len(self), self._fingerprint(len(self)))
+
+    def _fingerprint(self, count: int) -> int:
+        return _native.table_fingerprint(self._handle, count)
 
     def __getitem__(self, index: Any) -> Array:
         """A row, a slice of rows, or `take` of a list of ids. A tuple also indexes within rows."""
@@ -74,12 +80,16 @@ class Table(Reader):
             return self._result(described)
         if isinstance(index, tuple):
             return self._index_within(*index)
+        if index is Ellipsis:
+            return self[:]
         if np.ndim(index) > 0:
             return self.take(index)
         row = operator.index(index)
         return self.take([row + len(self) if -len(self) <= row < 0 else row])[0]
 
     def _index_within(self, rows: Any = slice(None), *within: Any) -> Array:
+        if rows is Ellipsis:
+            return self[:][(rows, *within)]
         if isinstance(rows, slice):
             return self[rows][(slice(None), *within)]
         if np.ndim(rows) == 0:
@@ -99,7 +109,11 @@ class Table(Reader):
 
     def refresh(self) -> None:
         """Looks at the sources again, to see new rows and new shards."""
-        self._adopt(_native.table_refresh(self._handle))
+        if sources := self._grown_sources():
+            self._adopt(_open_table(sources, self._opening)._handle)
+            self._sources = sources
+        else:
+            self._adopt(_native.table_refresh(self._handle))
 
     def take(
         self, ids: Any, *, dtype: DType = None, normalize: bool | None = None, out: Array = None
@@ -121,7 +135,9 @@ class Table(Reader):
             described = buffer, name, (wanted.size, *self._shape[1:])
         options = self._options(dtype, normalize, out=described)
         taken = _native.table_take(self._handle, wanted, options)
-        return out if taken is None else self._wrap(taken[0], taken[1], wanted.shape + taken[2][1:])
+        if taken is None:
+            return _arrays.filled(out)
+        return self._wrap(taken[0], taken[1], wanted.shape + taken[2][1:])
 
     def batches(
         self,
@@ -167,6 +183,10 @@ def _open_table(source: Source, opening: Opening) -> Table:
     return Table(_native.table_open(sources, *opening.native_arguments()), sources, opening)
 
 
+def _copy_table(source: Source, opening: Opening, count: int, fingerprint: int) -> Table:
+    return _open_table(source, opening)._check_same(count, fingerprint)
+
+
 def open_table(
     source: Source,
     *,
@@ -178,11 +198,14 @@ def open_table(
     threads: int | None = None,
     io: IoMode = "auto",
     root: Path | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Table:
     """Opens files as one Table, their rows end to end.
 
     `key` picks the array of each file, or the dataset of an offline-IVF config. The other
     arguments are those of `arraystash.open`.
     """
-    opening = Opening.of(format, framework, threads, io, root, raw_dtype, row_shape, key=key)
+    opening = Opening.of(
+        format, framework, threads, io, root, raw_dtype, row_shape, storage_options, key=key
+    )
     return _open_table(source, opening)

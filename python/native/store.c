@@ -142,6 +142,15 @@ static PyObject *store_index(PyObject *module, PyObject *args)
     return PyLong_FromLongLong(position);
 }
 
+static PyObject *store_fingerprint(PyObject *module, PyObject *args)
+{
+    handle h;
+    long long count;
+    if (!PyArg_ParseTuple(args, "O&L", as_store, &h, &count))
+        return NULL;
+    return PyLong_FromUnsignedLongLong(stash_store_fingerprint(h.store, count));
+}
+
 static PyObject *store_metadata(PyObject *module, PyObject *capsule)
 {
     handle h;
@@ -347,6 +356,7 @@ PyMethodDef store_functions[] = {
     {"store_count", store_count, METH_O},
     {"store_key", store_key, METH_VARARGS},
     {"store_index", store_index, METH_VARARGS},
+    {"store_fingerprint", store_fingerprint, METH_VARARGS},
     {"store_metadata", store_metadata, METH_O},
     {"store_info", store_info, METH_VARARGS},
     {"store_lengths", store_lengths, METH_VARARGS},

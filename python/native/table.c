@@ -63,6 +63,15 @@ static PyObject *table_layout(PyObject *module, PyObject *capsule)
                          (Py_ssize_t)stash_table_shard_count(table));
 }
 
+static PyObject *table_fingerprint(PyObject *module, PyObject *args)
+{
+    stash_table *table;
+    long long rows;
+    if (!PyArg_ParseTuple(args, "O&L", as_table, &table, &rows))
+        return NULL;
+    return PyLong_FromUnsignedLongLong(stash_table_fingerprint(table, rows));
+}
+
 static PyObject *table_read(PyObject *module, PyObject *args)
 {
     stash_table *table;
@@ -187,6 +196,7 @@ PyMethodDef table_functions[] = {
     {"table_open", table_open, METH_VARARGS},
     {"table_refresh", table_refresh, METH_O},
     {"table_layout", table_layout, METH_O},
+    {"table_fingerprint", table_fingerprint, METH_VARARGS},
     {"table_read", table_read, METH_VARARGS},
     {"table_row", (PyCFunction)(void (*)(void))table_row, METH_FASTCALL},
     {"table_take", table_take, METH_VARARGS},

@@ -21,7 +21,9 @@ static inline stash_status stash_fail_os(stash_error *err, int os_error, const c
     stash_status status = os_error == ENOENT   ? STASH_NOT_FOUND
                           : os_error == EEXIST ? STASH_EXISTS
                                                : STASH_IO;
-    stash_error_set(err, status, "%s: cannot %s: %s", path, action, strerror(os_error));
+    stash_error_set(err, status, "%s: cannot %s: %s", path, action,
+                    os_error == ESPIPE ? "it is a pipe or a device, not a file"
+                                       : strerror(os_error));
     if (err)
         err->os_error = os_error;
     return status;

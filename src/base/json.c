@@ -3,6 +3,8 @@
 #include "base/limits.h"
 #include "base/number.h"
 
+#include <math.h>
+
 stash_json stash_json_start(char *text, size_t size, const char *path, uint64_t file_offset,
                             stash_error *err)
 {
@@ -45,9 +47,9 @@ static char peek(stash_json *json)
     return '\0';
 }
 
-static bool take_here(stash_json *json, const char *word)
+static inline bool take_here(stash_json *json, const char *word)
 {
-    if (!stash_text_starts(rest(json), word))
+    if (rest(json).size < strlen(word) || memcmp(json->at, word, strlen(word)) != 0)
         return false;
     json->at += strlen(word);
     return true;
@@ -127,13 +129,32 @@ static size_t unescape(stash_json *json, char *out)
     return stash_utf8_encode(out, (uint32_t)unit);
 }
 
+/* How much ASCII with no quote, backslash or control character it starts with, less up to 7 bytes.
+ */
+static size_t plain_run(stash_text text)
+{
+    const uint64_t ones = 0x0101010101010101;
+    size_t at = 0;
+    for (; at + 8 <= text.size; at += 8) {
+        uint64_t word = stash_load_le(text.data + at, 8);
+        /* Subtracting sets the top bit of the first byte that is too small. */
+        uint64_t special = (word | (word - ones * ' ') | ((word ^ ones * '"') - ones) |
+                            ((word ^ ones * '\\') - ones)) &
+                           ones * 0x80;
+        if (special)
+            return at + (size_t)__builtin_ctzll(special) / 8;
+    }
+    return at;
+}
+
 bool stash_json_string(stash_json *json, stash_text *text)
 {
     *text = (stash_text){"", 0};
     if (!take(json, '"'))
         return stash_json_expected(json, "a string");
     char *first = json->at;
-    char *out = first;
+    json->at += plain_run(rest(json));
+    char *out = json->at;
     while (json->at < json->end && *json->at != '"') {
         uint32_t code_point = (uint8_t)*json->at;
         if (code_point == '\\') {
@@ -192,18 +213,44 @@ bool stash_json_u64(stash_json *json, uint64_t *value)
     return stash_json_expected(json, "a whole number from 0 to 2^64 - 1");
 }
 
-static void number_value(stash_text number, stash_text whole, stash_value *value)
+char stash_json_peek(stash_json *json)
 {
-    bool negative = number.data[0] == '-';
+    return peek(json);
+}
+
+bool stash_json_literal(stash_json *json, stash_text *text)
+{
+    static const char *const words[] = {"true", "false", "null", "NaN", "Infinity", "-Infinity"};
+    char next = peek(json);
+    size_t count = stash_is_digit(next) || !next ? 0 : json->takes_nan ? 6 : 3;
+    for (size_t i = 0; i < count; i++) {
+        if (take_here(json, words[i])) {
+            *text = stash_text_of(words[i]);
+            return true;
+        }
+    }
+    stash_text whole;
+    return take_number(json, text, &whole) || stash_json_expected(json, "a value");
+}
+
+void stash_json_literal_value(stash_text text, stash_value *value)
+{
+    bool negative = text.data[0] == '-';
+    stash_text rest = {text.data + negative, text.size - negative};
+    char first = rest.data[0];
     uint64_t size;
-    if (whole.data && stash_text_to_u64(whole, 10, &size) &&
-        size <= (uint64_t)INT64_MAX + negative) {
+    *value = (stash_value){.kind = STASH_KIND_FLOAT};
+    if (first == 'n')
+        value->kind = STASH_KIND_NONE;
+    else if (first == 't' || first == 'f')
+        *value = (stash_value){.kind = STASH_KIND_BOOL, .integer = first == 't'};
+    else if (first == 'N' || first == 'I')
+        value->real = first == 'N' ? NAN : negative ? -INFINITY : INFINITY;
+    else if (stash_text_to_u64(rest, 10, &size) && size <= (uint64_t)INT64_MAX + negative)
         *value =
             (stash_value){.kind = STASH_KIND_INT, .integer = (int64_t)(negative ? -size : size)};
-    } else {
-        value->kind = STASH_KIND_FLOAT;
-        stash_text_to_double(number, &value->real);
-    }
+    else
+        stash_text_to_double(text, &value->real);
 }
 
 static bool allocated(stash_json *json, bool made)
@@ -243,18 +290,11 @@ bool stash_json_value(stash_json *json, stash_arena *arena, stash_value *value)
         return stash_json_string(json, &text) &&
                (!arena || allocated(json, stash_value_set_text(value, arena, text)));
     }
-    if ((next == 't' && take_here(json, "true")) || (next == 'f' && take_here(json, "false"))) {
-        *value = (stash_value){.kind = STASH_KIND_BOOL, .integer = next == 't'};
-        return true;
-    }
-    if (stash_json_null(json))
-        return true;
-    stash_text number;
-    stash_text whole;
-    if (!take_number(json, &number, &whole))
-        return stash_json_expected(json, "a value");
+    stash_text literal;
+    if (!stash_json_literal(json, &literal))
+        return false;
     if (arena)
-        number_value(number, whole, value);
+        stash_json_literal_value(literal, value);
     return true;
 }
 

@@ -13,6 +13,7 @@ typedef struct stash_json {
     char *end;
     unsigned depth;
     bool just_entered;
+    bool takes_nan; /* and Infinity, which Python writes */
     const char *path;
     uint64_t file_offset; /* of `start`, for messages */
     stash_status status;
@@ -33,6 +34,11 @@ bool stash_json_element(stash_json *json);
 
 bool stash_json_string(stash_json *json, stash_text *text);
 bool stash_json_u64(stash_json *json, uint64_t *value);
+/* The next character after white space; NUL at the end or after a failure. */
+char stash_json_peek(stash_json *json);
+/* The spelling of a number, true, false or null; and what such a spelling means. */
+bool stash_json_literal(stash_json *json, stash_text *text);
+void stash_json_literal_value(stash_text text, stash_value *value);
 /* Takes a null if one is next. */
 bool stash_json_null(stash_json *json);
 bool stash_json_value(stash_json *json, stash_arena *arena, stash_value *value);

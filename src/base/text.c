@@ -164,7 +164,12 @@ static stash_text take_number(const char **at)
 
 int stash_natural_compare(const char *a, const char *b)
 {
-    for (const char *x = a, *y = b; *x || *y;) {
+    size_t same = 0;
+    while (a[same] && a[same] == b[same])
+        same++;
+    while (same > 0 && stash_is_digit(a[same - 1]))
+        same--;
+    for (const char *x = a + same, *y = b + same; *x || *y;) {
         int order;
         if (stash_is_digit(*x) && stash_is_digit(*y)) {
             stash_text m = take_number(&x);
@@ -180,13 +185,18 @@ int stash_natural_compare(const char *a, const char *b)
     return strcmp(a, b);
 }
 
+uint64_t stash_hash_with(uint64_t seed, const void *data, size_t size)
+{
+    const uint8_t *bytes = data;
+    uint64_t hash = stash_mix(seed + size);
+    for (; size >= 8; bytes += 8, size -= 8)
+        hash = stash_mix(hash ^ stash_load_le(bytes, 8));
+    return size > 0 ? stash_mix(hash ^ stash_load_le(bytes, size)) : hash;
+}
+
 uint64_t stash_hash(const void *data, size_t size)
 {
     /* Address-space randomisation is the seed; a forked child keeps it. */
     static const char anchor = 0;
-    const uint8_t *bytes = data;
-    uint64_t hash = stash_mix((uintptr_t)&anchor + size);
-    for (; size >= 8; bytes += 8, size -= 8)
-        hash = stash_mix(hash ^ stash_load_le(bytes, 8));
-    return size > 0 ? stash_mix(hash ^ stash_load_le(bytes, size)) : hash;
+    return stash_hash_with((uintptr_t)&anchor, data, size);
 }

@@ -52,6 +52,8 @@ bool stash_utf8_valid(stash_text text);
 
 /* As strcmp, but runs of digits compare as numbers. */
 int stash_natural_compare(const char *a, const char *b);
+/* The same on every machine and in every release. */
+uint64_t stash_hash_with(uint64_t seed, const void *data, size_t size);
 /* Not stable between processes, so that a file cannot be made to collide. */
 uint64_t stash_hash(const void *data, size_t size);
 

@@ -152,5 +152,8 @@ unsigned stash_default_threads(void)
     enum { MOST = 8 };
     cpu_set_t allowed;
     int cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : MOST;
-    return (unsigned)stash_min(stash_min((uint64_t)cpus, quota_cpus()), MOST);
+    static _Atomic uint64_t quota;
+    if (quota == 0)
+        quota = quota_cpus();
+    return (unsigned)stash_min(stash_min((uint64_t)cpus, quota), MOST);
 }

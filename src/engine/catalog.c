@@ -144,8 +144,51 @@ static stash_status open_parts(stash_catalog *catalog, stash_error *err)
     return STASH_OK;
 }
 
+/* A partial last row is taken for one being written only where that is likely: in a file that was
+ * there before, or in the last. A Table's rows must keep their ids, so its files may not go or
+ * shrink. */
+static stash_status compare_with_old(stash_catalog *catalog, const stash_catalog *old,
+                                     stash_error *err)
+{
+    stash_keys paths = {0};
+    size_t *entry_of = stash_alloc(catalog->count, sizeof *entry_of);
+    stash_status status = entry_of ? STASH_OK : stash_fail_memory(err);
+    size_t position;
+    for (size_t i = 0; status == STASH_OK && i < catalog->count; i++) {
+        bool is_new;
+        status = stash_keys_add(&paths, stash_text_of(catalog->entries[i].path), &position, &is_new,
+                                err);
+        if (status == STASH_OK)
+            entry_of[position] = i;
+        catalog->entries[i].hints.may_be_growing = i + 1 == catalog->count;
+    }
+    for (size_t i = 0; status == STASH_OK && i < old->count; i++) {
+        const stash_file *file = old->parts[i]->file;
+        stash_file_info now;
+        bool is_there = stash_keys_find(&paths, stash_text_of(file->path), &position);
+        if (is_there)
+            catalog->entries[entry_of[position]].hints.may_be_growing = true;
+        if (!catalog->hints.for_table)
+            continue;
+        if (!is_there)
+            status = stash_fail(err, STASH_NOT_FOUND,
+                                "%s: this shard has gone; open the table again to do without it",
+                                file->path);
+        else if (file->io.backend->stat(file->io.context, file->path, &now) == 0 &&
+                 now.size < file->size)
+            status = stash_fail(err, STASH_CORRUPT,
+                                "%s: this shard has shrunk from %" PRIu64 " to %" PRIu64
+                                " bytes; open the table again if that is meant",
+                                file->path, file->size, now.size);
+    }
+    stash_keys_free(&paths);
+    stash_free(entry_of);
+    return status;
+}
+
 static stash_status fill(stash_catalog *catalog, const stash_source *sources, size_t count,
-                         const stash_open_options *given, stash_error *err)
+                         const stash_open_options *given, const stash_catalog *old,
+                         stash_error *err)
 {
     const stash_open_options *options = &catalog->options;
     stash_hints *hints = &catalog->hints;
@@ -161,22 +204,24 @@ static stash_status fill(stash_catalog *catalog, const stash_source *sources, si
     hints->packed_float4 = options->packed_float4;
     STASH_TRY(parse_hints(hints, options->format, options->raw_dtype, &catalog->arena, err));
     STASH_TRY(list_entries(catalog, err));
+    if (old)
+        STASH_TRY(compare_with_old(catalog, old, err));
     return open_parts(catalog, err);
 }
 
 static stash_status make(stash_catalog **catalog, const stash_source *sources, size_t count,
-                         const stash_open_options *options, stash_hints hints,
-                         const char *working_folder, stash_error *err)
+                         const stash_open_options *options, bool for_table,
+                         const stash_catalog *old, stash_error *err)
 {
     *catalog = NULL;
     stash_catalog *made = stash_alloc_zeroed(1, sizeof *made);
     if (!made)
         return stash_fail_memory(err);
     made->users = 1;
-    made->hints = hints;
-    made->working_folder = working_folder;
+    made->hints.for_table = for_table;
+    made->working_folder = old ? old->working_folder : NULL;
     stash_status status = keep_string(&made->arena, &made->working_folder)
-                              ? fill(made, sources, count, options, err)
+                              ? fill(made, sources, count, options, old, err)
                               : stash_fail_memory(err);
     if (status == STASH_OK)
         *catalog = made;
@@ -188,7 +233,7 @@ static stash_status make(stash_catalog **catalog, const stash_source *sources, s
 stash_status stash_catalog_open(stash_catalog **catalog, const stash_source *sources, size_t count,
                                 const stash_open_options *options, bool for_table, stash_error *err)
 {
-    return make(catalog, sources, count, options, (stash_hints){.for_table = for_table}, NULL, err);
+    return make(catalog, sources, count, options, for_table, NULL, err);
 }
 
 stash_status stash_catalog_reopen(stash_catalog **catalog, const stash_catalog *old,
@@ -196,9 +241,8 @@ stash_status stash_catalog_reopen(stash_catalog **catalog, const stash_catalog *
 {
     stash_open_options options = old->options;
     options.struct_size = sizeof options;
-    stash_hints hints = {.for_table = old->hints.for_table, .may_be_growing = true};
-    return make(catalog, old->sources, old->source_count, &options, hints, old->working_folder,
-                err);
+
+    return make(catalog, old->sources, old->source_count, &options, old->hints.for_table, old, err);
 }
 
 void stash_catalog_release(stash_catalog *catalog)
@@ -249,7 +293,7 @@ static stash_status open_target(const stash_catalog *catalog, const stash_part *
     const char *root = catalog->options.root;
     stash_text folder = stash_path_folder(from->file->path);
     const char *beside = stash_arena_copy(scratch, folder.data, folder.size);
-    const char *first = root ? root : reference->is_beside ? beside : "";
+    const char *first = reference->is_beside ? beside : root ? root : "";
     const char *second = root || reference->is_beside ? first : beside;
     const char *paths[2] = {first, second};
     for (size_t i = 0; i < 2; i++) {

@@ -12,7 +12,8 @@ static stash_text head_text(const stash_probe *probe)
 /* What a failed download leaves in place of the data. */
 static stash_status refuse_impostor(const stash_probe *probe, bool may_be_text, stash_error *err)
 {
-    static const char *const pages[] = {"<!doctype html", "<html", "<head", "<?xml", "<error>"};
+    static const char *const pages[] = {"<!doctype html", "<html",   "<head",
+                                        "<?xml",          "<error>", "<!-- "};
     stash_text head = head_text(probe);
     if (probe->size < 1024 && stash_text_starts(head, "version https://git-lfs"))
         return stash_fail(err, STASH_CORRUPT,
@@ -43,6 +44,16 @@ static stash_status refuse_unknown(const stash_probe *probe, stash_error *err)
         "%s: neither its content nor its name tells a known format; give the format, or "
         "raw_dtype and row_shape if it has no header",
         probe->path);
+}
+
+/* Among files picked by content, one with a shard's name must not be passed over for having none.
+ */
+static stash_status refuse_lost_shard(const stash_probe *probe, stash_error *err)
+{
+    stash_text path = stash_text_of(probe->path);
+    if (!stash_is_digit(path.data[path.size - 1]))
+        return STASH_OK;
+    return probe->size == 0 ? refuse_unknown(probe, err) : refuse_impostor(probe, false, err);
 }
 
 stash_status stash_part_check_declared(const stash_part *part, const stash_hints *hints,
@@ -77,11 +88,12 @@ static stash_status open_as_detected(stash_part *part, const stash_entry *entry,
                          .head = head,
                          .head_size = stash_min(part->file->size, STASH_HEAD_SIZE),
                          .hints = &entry->hints};
-    /* Bytes that the caller insists are raw may really be markup. */
-    bool may_be_text = entry->hints.format == &stash_format_raw;
+    /* Single bytes that the caller insists are raw may really be markup. */
+    const stash_hints *hints = &entry->hints;
+    bool may_be_text = hints->format == &stash_format_raw && hints->type && hints->type->size == 1;
     const stash_format *format = stash_format_detect(&probe);
     if (entry->is_optional && (!format || format->only_by_name))
-        return STASH_OK;
+        return refuse_lost_shard(&probe, err);
     STASH_TRY(refuse_impostor(&probe, may_be_text, err));
     if (!format)
         return refuse_unknown(&probe, err);

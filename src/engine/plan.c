@@ -56,7 +56,10 @@ static stash_status prepare_bindings(const stash_plan *plan, stash_error *err)
         if (i == 0 || file_of(binding) != file_of(binding - 1))
             STASH_TRY(
                 stash_item_blame(binding->item, stash_file_check(file_of(binding), err), err));
-        if (may_map && binding->is_direct && binding->row_stride <= MOST_GATHERED)
+        const stash_stored *stored = &binding->item->stored;
+        bool is_scattered =
+            stored->order == STASH_ORDER_COLUMNS && stored->chunk.codec == STASH_CODEC_NONE;
+        if (may_map && (binding->is_direct || is_scattered) && binding->row_stride <= MOST_GATHERED)
             map_rows(binding);
     }
     return stash_check_chunks(&plan->request->run, plan->bindings, plan->binding_count, err);
@@ -64,7 +67,8 @@ static stash_status prepare_bindings(const stash_plan *plan, stash_error *err)
 
 static bool can_gather(const stash_piece *piece)
 {
-    return piece->binding->mapped && piece->rows * piece->binding->row_stride <= MOST_GATHERED;
+    return piece->binding->mapped && piece->binding->is_direct &&
+           piece->rows * piece->binding->row_stride <= MOST_GATHERED;
 }
 
 static bool can_fetch(const stash_piece *piece)

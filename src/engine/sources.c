@@ -35,6 +35,27 @@ static bool is_data_by_name(const char *path, const stash_hints *hints)
     return (format && !format->only_by_name) || (hints->type && !is_companion(path));
 }
 
+/* Such as "1.npy.gz", where there is no "1.npy". */
+static bool is_only_compressed(const char *path, const stash_entry *model, stash_arena *arena)
+{
+    static const char *const suffixes[] = {".gz", ".zst", ".bz2", ".xz", NULL};
+    if (!ends_in_any(path, suffixes) || stash_format_of_path(path))
+        return false;
+    stash_text stem = stash_path_stem(path);
+    const char *plain = stash_arena_copy(arena, stem.data, stem.size);
+    stash_file_info info;
+    return plain && is_data_by_name(plain, &model->hints) &&
+           model->io.backend->stat(model->io.context, plain, &info) != 0;
+}
+
+/* Hugging Face's Trainer keeps earlier states in "checkpoint-N" folders, beside the final one. */
+static bool is_earlier_checkpoint(const char *path, const char *final)
+{
+    stash_text folder = stash_path_folder(final);
+    return strncmp(path, final, folder.size) == 0 && strchr(path + folder.size, '/') &&
+           stash_text_starts(stash_text_of(path + folder.size), "checkpoint-");
+}
+
 /* Whether an index in its folder stands for it. */
 static bool is_indexed(const char *path, const stash_buffer *indexes)
 {
@@ -93,7 +114,7 @@ static stash_status check_series(const stash_entry *entries, size_t count, stash
             status =
                 stash_fail(err, STASH_NOT_FOUND,
                            "%s: shards are missing: the folder has %" PRIu64 " of these %" PRIu64
-                           "; a glob of their names reads those that are there",
+                           "; a list of their names reads those that are there",
                            path, present[position], found.total);
     }
     stash_free(present);
@@ -125,6 +146,7 @@ static stash_status pick_data(const expansion *x, const stash_paths *files, cons
 {
     const stash_hints *hints = &x->model->hints;
     bool any_by_name = false;
+    const char *checkpoint = NULL; /* the one nearest the top */
     for (size_t i = 0; i < stash_paths_count(files); i++) {
         const char *path = stash_paths_at(files, i);
         const stash_format *format = stash_format_of_path(path);
@@ -134,6 +156,14 @@ static stash_status pick_data(const expansion *x, const stash_paths *files, cons
                 "%s: this is an unfinished download; finish or remove it, or name the "
                 "other files with a glob",
                 path);
+        if (is_only_compressed(path, x->model, x->arena))
+            return stash_fail(x->err, STASH_UNSUPPORTED,
+                              "%s: this shard is compressed as a whole; decompress it, or name the "
+                              "other files with a glob",
+                              path);
+        if (format == &stash_format_safetensors &&
+            (!checkpoint || stash_path_folder(path).size < stash_path_folder(checkpoint).size))
+            checkpoint = path;
         any_by_name |= is_data_by_name(path, hints);
         if (format && format->indexes_suffix && is_data_by_name(path, hints) &&
             !stash_buffer_append(indexes, (const void *)&path, sizeof path))
@@ -142,11 +172,30 @@ static stash_status pick_data(const expansion *x, const stash_paths *files, cons
     /* Where no name tells, the content may. */
     for (size_t i = 0; i < stash_paths_count(files); i++) {
         const char *path = stash_paths_at(files, i);
+        if (checkpoint && is_earlier_checkpoint(path, checkpoint))
+            continue;
         if (any_by_name ? is_data_by_name(path, hints) && !is_indexed(path, indexes)
                         : !is_companion(path))
             STASH_TRY(add(x, path, base, !any_by_name && !hints->format));
     }
     return STASH_OK;
+}
+
+static stash_status check_added(const expansion *x, size_t before)
+{
+    if (x->entries->size == before)
+        return STASH_OK;
+    return check_series((const stash_entry *)(x->entries->data + before),
+                        (x->entries->size - before) / sizeof(stash_entry), x->err);
+}
+
+/* As "part-0000[1-3]*" and "part-0001*" do. */
+static bool picks_by_number(const char *pattern)
+{
+    for (const char *at = pattern; *at; at++)
+        if (*at == '[' || (stash_is_digit(*at) && (at[1] == '*' || at[1] == '?')))
+            return true;
+    return false;
 }
 
 static stash_status sweep(const expansion *x, const char *folder, const char *pattern,
@@ -160,10 +209,7 @@ static stash_status sweep(const expansion *x, const char *folder, const char *pa
         status = pick_data(x, &files, base, &indexes);
     stash_buffer_free(&indexes);
     stash_paths_free(&files);
-    if (status != STASH_OK || x->entries->size == before)
-        return status;
-    return check_series((const stash_entry *)(x->entries->data + before),
-                        (x->entries->size - before) / sizeof(stash_entry), x->err);
+    return status == STASH_OK ? check_added(x, before) : status;
 }
 
 static stash_status add_matches(const expansion *x, const char *folder, const char *pattern)
@@ -171,6 +217,7 @@ static stash_status add_matches(const expansion *x, const char *folder, const ch
     const char *last = stash_path_name(pattern);
     if (strcmp(last, "*") == 0 || strcmp(last, "**") == 0)
         return sweep(x, folder, pattern, NULL);
+    size_t before = x->entries->size;
     stash_paths found = {0};
     stash_status status =
         stash_paths_matching(&found, x->model->io, folder, pattern, false, x->err);
@@ -180,7 +227,7 @@ static stash_status add_matches(const expansion *x, const char *folder, const ch
         status = is_folder ? sweep(x, path, "**", NULL) : add(x, path, NULL, false);
     }
     stash_paths_free(&found);
-    return status;
+    return status == STASH_OK && !picks_by_number(last) ? check_added(x, before) : status;
 }
 
 stash_status stash_expand_path(stash_buffer *entries, const stash_entry *model, const char *folder,

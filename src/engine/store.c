@@ -310,6 +310,16 @@ stash_status stash_store_index(const stash_store *store, const char *key, size_t
                                  STASH_SHOW(text));
 }
 
+uint64_t stash_store_fingerprint(const stash_store *store, int64_t count)
+{
+    uint64_t digest = 0;
+    for (int64_t i = 0; i < count && i < stash_store_count(store); i++) {
+        stash_text key = stash_keys_at(&store->keys, (size_t)i);
+        digest = stash_hash_with(digest, key.data, key.size);
+    }
+    return digest;
+}
+
 const stash_value *stash_store_metadata(const stash_store *store)
 {
     return &store->metadata;

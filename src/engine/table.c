@@ -212,3 +212,14 @@ bool stash_table_normalizes(const stash_table *table)
 {
     return table->normalizes;
 }
+
+uint64_t stash_table_fingerprint(const stash_table *table, int64_t rows)
+{
+    uint64_t digest = 0;
+    for (size_t i = 0; i < table->shard_count && (int64_t)table->starts[i] < rows; i++) {
+        const char *name = stash_path_name(table->shards[i].part->file->path);
+        digest = stash_hash_with(digest + stash_min(table->starts[i + 1], (uint64_t)rows), name,
+                                 strlen(name));
+    }
+    return digest;
+}

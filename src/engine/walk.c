@@ -18,6 +18,7 @@ typedef struct walker {
     const stash_binding *binding;
     const stash_piece *pieces;
     size_t count;
+    const uint8_t *mapped; /* the chunk, where scattered items are best taken from a mapping */
     stash_error *err;
 } walker;
 
@@ -96,9 +97,11 @@ static stash_status walk_run(walker *w, const stash_piece *piece, uint64_t posit
     for (uint64_t done = 0; done < piece->rows; done += step) {
         size_t count = stash_min(step, piece->rows - done);
         uint8_t *out = piece->out + done * binding->out_row_size + place * out_size;
-        const uint8_t *in;
-        STASH_TRY(stash_chunk_get(&w->reader, position + (piece->row + done) * size, count * size,
-                                  stash_max(wanted, (piece->rows - done) * size), &in, w->err));
+        uint64_t at = position + (piece->row + done) * size;
+        const uint8_t *in = w->mapped ? w->mapped + at : NULL;
+        if (!in)
+            STASH_TRY(stash_chunk_get(&w->reader, at, count * size,
+                                      stash_max(wanted, (piece->rows - done) * size), &in, w->err));
         if (binding->is_copy) {
             scatter(out, binding->out_row_size, in, size, count);
         } else {
@@ -115,6 +118,9 @@ static stash_status walk_columns(walker *w)
     uint64_t column_size = stored->shape[0] * stored->type->size;
     /* Where the pieces leave no page out, reading everything beats reading each by itself. */
     bool is_dense = column_size / w->count <= PAGE_SIZE;
+    if (w->binding->mapped && (!is_dense || w->pieces->rows == 1) &&
+        stash_file_is_cached(stored->chunk.file, stored->chunk.offset + stored->chunk.size / 2))
+        w->mapped = w->binding->mapped - stored->start;
     uint64_t index[STASH_MAX_RANK] = {0};
     for (uint64_t column = 0; column < w->binding->item->row_items; column++) {
         size_t place = 0;

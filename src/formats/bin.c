@@ -36,13 +36,13 @@ static int bin_bid(const stash_format *format, const stash_probe *probe)
     uint64_t size = read_header(probe, hints->type, shape);
     uint64_t data_size = probe->size - HEADER_SIZE;
     bool fits = size > 0 && (size == data_size || is_ground_truth(hints->type, size, data_size));
-    if (!hints->row_shape)
-        return fits ? STASH_BID_PLAUSIBLE : 0;
-    if (!stash_shape_equal(hints->row_shape, hints->row_rank, shape + 1, 1))
-        return 0;
-    /* Where it cannot be whole headerless rows, it is better reported as a damaged one of these. */
-    uint64_t row_size = stash_max(1, shape[1] * hints->type->size);
-    return fits || probe->size % row_size != 0 ? STASH_BID_PLAUSIBLE : 0;
+    /* One that is damaged, or of another type, must not pass for headerless rows. */
+    for (uint64_t item_size = 1; item_size <= 8; item_size *= 2)
+        fits |= data_size > 0 && data_size % item_size == 0 &&
+                shape[0] * shape[1] == data_size / item_size;
+    bool has_width = hints->row_shape && shape[0] > 0 &&
+                     stash_shape_equal(hints->row_shape, hints->row_rank, shape + 1, 1);
+    return has_width || (fits && !hints->row_shape) ? STASH_BID_PLAUSIBLE : 0;
 }
 
 static stash_status open_ground_truth(stash_part *part, const stash_type *type,

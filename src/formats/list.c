@@ -53,6 +53,9 @@ const stash_format *stash_format_of_path(const char *path)
 const stash_format *stash_format_detect(const stash_probe *probe)
 {
     const stash_hints *hints = probe->hints;
+    if (hints->format == &stash_format_safetensors &&
+        has_suffix(&stash_format_safetensors_index, probe->path))
+        return &stash_format_safetensors_index;
     if (hints->format && !hints->content_overrides)
         return hints->format;
     const stash_format *best = hints->format;

@@ -45,6 +45,7 @@ static stash_status parse_index(stash_part *part, const stash_buffer *text, stas
         text->size - stash_text_skip_bom((stash_text){(char *)text->data, text->size}).size;
     stash_json json =
         stash_json_start((char *)text->data + bom, text->size - bom, part->file->path, bom, err);
+    json.takes_nan = true;
     bool has_map = false;
     stash_text name;
     stash_json_enter(&json, '{');

@@ -28,6 +28,8 @@ static void keys_come_in_file_order(void **state)
     assert_string_equal(stash_store_key(store, 0, NULL), "m/a");
     assert_string_equal(stash_store_key(store, -1, NULL), "step");
     assert_null(stash_store_key(store, 3, NULL));
+    assert_int_not_equal(stash_store_fingerprint(store, 2), stash_store_fingerprint(store, 3));
+    assert_int_equal(stash_store_fingerprint(store, 4), stash_store_fingerprint(store, 3));
     OK(stash_store_index(store, "m/b", 3, &position, &err));
     assert_int_equal(position, 1);
     FAILS(STASH_NO_KEY, "no key \"\\x1b[2J\"",

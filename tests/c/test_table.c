@@ -300,9 +300,25 @@ static void a_seed_fixes_the_sample(void **state)
     stash_table_close(table);
 }
 
+static void a_fingerprint_ignores_growth_at_the_end(void **state)
+{
+    stash_table *tables[3];
+    const char *const names[] = {"5.npy", "9.npy", "1.npy"};
+    for (size_t i = 0; i < 3; i++) {
+        write_rows(names[i], NULL, STASH_FLOAT32, 0, 4, 2);
+        OK(stash_table_open(&tables[i], ".", NULL, &err));
+    }
+    assert_int_equal(stash_table_fingerprint(tables[0], 4), stash_table_fingerprint(tables[1], 4));
+    assert_int_not_equal(stash_table_fingerprint(tables[0], 4),
+                         stash_table_fingerprint(tables[2], 4));
+    for (size_t i = 0; i < 3; i++)
+        stash_table_close(tables[i]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        TEST(a_fingerprint_ignores_growth_at_the_end),
         TEST(mixed_shards_read_as_one_array),
         TEST(large_reads_are_cut_into_blocks),
         TEST(rows_normalise_into_the_callers_buffer),

@@ -129,3 +129,45 @@ def test_limits_say_how_to_raise_them(monkeypatch):
     aliases = "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60))
     with pytest.raises(st.LimitError, match="aliases"):
         st.open(f"a0: &a0 x\n{aliases}".encode(), format="yaml")
+
+
+def test_a_damaged_diskann_file_is_not_taken_for_raw_rows():
+    content = bin_bytes(ROWS)
+    Path("x.bin").write_bytes(content[:-8])
+    with pytest.raises(st.CorruptError, match="x.bin: cut short"):
+        st.open_table("x.bin", raw_dtype="f4", row_shape=8)
+    assert len(st.open_table("x.bin", raw_dtype="f4", row_shape=8, format="raw")) == 300
+    Path("x.bin").write_bytes(content)
+    with pytest.raises(st.CorruptError, match="x.bin: trailing bytes"):
+        st.open_table("x.bin", raw_dtype="u1")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("part-1", LFS, "LFS"),
+        ("part-1", HTML, "HTML"),
+        ("part-1", b"", "empty"),
+        ("part-1.npy.gz", b"\x1f\x8b", "compressed"),
+    ],
+)
+def test_a_folder_does_not_pass_over_a_bad_shard(name, content, words):
+    with open("part-0", "wb") as file:
+        np.save(file, ROWS)
+    Path(name).write_bytes(content)
+    with pytest.raises(st.Error, match=f"{name}.*{words}"):
+        st.open_table(".")
+
+
+def test_a_glob_notices_a_gap_in_a_series_unless_it_picks_numbers():
+    for i in 1, 3:
+        np.save(f"x-0000{i}-of-00003.npy", ROWS)
+    with pytest.raises(FileNotFoundError, match="2 of these 3"):
+        st.open_table("*.npy")
+    assert len(st.open_table("x-0000[13]*.npy")) == 600
+
+
+def test_a_page_is_not_floats_even_if_called_raw():
+    Path("x").write_bytes(HTML)
+    with pytest.raises(st.CorruptError, match="HTML"):
+        st.open_table("x", raw_dtype="f4", format="raw")

@@ -253,3 +253,15 @@ def test_a_real_model():
             expected = reference.get_tensor(key)
             assert (tensor.dtype, tensor.shape) == (expected.dtype, expected.shape)
             assert tensor.numpy().tobytes() == expected.numpy().tobytes()
+
+
+def test_a_trainers_folder_is_its_final_checkpoint():
+    os.makedirs("run/checkpoint-5")
+    header = {"w": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}
+    Path("run/checkpoint-5/m.safetensors").write_bytes(safetensors_bytes(header, b"\5"))
+    Path("run/m.safetensors").write_bytes(safetensors_bytes(header, b"\7"))
+    assert st.open("run")["w"][0] == 7
+    index = Path("run/m.safetensors.index.json")
+    index.write_text('{"metadata": {"loss": -Infinity}, "weight_map": {"w": "m.safetensors"}}')
+    store = st.open(index, format="safetensors", root="run/checkpoint-5")
+    assert (store["w"][0], store.metadata["loss"]) == (7, -np.inf)

@@ -319,3 +319,66 @@ def test_bad_configs(configured, old, new, error, words):
     Path("config.yaml").write_text(CONFIG.replace(old, new))
     with pytest.raises(error, match=words):
         st.open_table("config.yaml", key="main")
+
+
+def test_refresh_never_renumbers_rows():
+    for i in 1, 3:
+        vectors(4).tofile(f"{i}.raw")
+    table = st.open_table(".", raw_dtype="f4", row_shape=8)
+    vectors(3, d=7).tofile("2.raw")
+    with pytest.raises(st.CorruptError, match="2.raw.*another width"):
+        table.refresh()
+    os.remove("2.raw")
+    os.truncate("1.raw", 64)
+    with pytest.raises(st.CorruptError, match="1.raw.*shrunk"):
+        table.refresh()
+    os.remove("1.raw")
+    with pytest.raises(FileNotFoundError, match="1.raw.*gone"):
+        table.refresh()
+
+
+def test_refresh_measures_a_file_object_again():
+    with open("x.raw", "w+b", buffering=0) as file:
+        file.write(vectors(2).tobytes())
+        table = st.open_table(file, raw_dtype="f4", row_shape=8)
+        file.write(vectors(3).tobytes())
+        table.refresh()
+        assert_same(table[2:], vectors(3))
+    with pytest.raises(ValueError, match="x.raw.*closed"):
+        table[0]
+
+
+@pytest.mark.parametrize("opener", [st.open, st.open_table])
+def test_a_pickled_copy_means_the_same_or_fails(opener):
+    np.save("5.npy", vectors(2))
+    reader = opener("*.npy")
+    np.save("9.npy", vectors(2, seed=1))
+    assert_same(pickle.loads(pickle.dumps(reader))[0], reader[0])
+    np.save("1.npy", vectors(2, seed=2))
+    with pytest.raises(st.CorruptError, match="changed"):
+        pickle.loads(pickle.dumps(reader))
+
+
+def test_odd_arguments(rows):
+    table = st.open_table("*.npy")
+    assert_same(table[..., 0], table[:][..., 0])
+    with pytest.raises(IndexError, match=str(2**63)):
+        table.take(np.array([2**63], np.uint64))
+    with pytest.raises(TypeError, match="no order"):
+        st.open_table({"0.npy"})
+
+
+def test_autograd_sees_a_read_into_a_tensor():
+    np.save("x.npy", vectors(4))
+    out, weight = torch.ones(2, 8), torch.ones(2, 8, requires_grad=True)
+    loss = (out * weight).sum()
+    st.open_table("x.npy").take([0, 1], out=out)
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+
+
+def test_scattered_rows_of_a_large_fortran_array():
+    values = vectors(50_000)
+    np.save("x.npy", np.asfortranarray(values))
+    ids = [49_999, 0, 777]
+    assert_same(st.open_table("x.npy").take(ids), values[ids])
