@@ -6,7 +6,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check
 CMAKE := PATH="$(BIN):$$PATH" cmake
 C_FILES = $(wildcard include/*.h src/*/*.[ch] cli/*.[ch] python/native/*.[ch] tests/c/*.[ch] examples/c/*.c)
 PACKAGE_FILES = $(filter-out tests/% examples/%,$(C_FILES)) CMakeLists.txt pyproject.toml \
-	$(wildcard cmake/* python/arraystash/*.py* python/arraystash/*/*.py)
+	$(wildcard cmake/*) $(shell find python/arraystash -name '*.py' -o -name '*.pyi')
 
 .PHONY: demo test test-c test-python lint format bench system clean
 
@@ -42,6 +42,7 @@ format: .venv/extra-lint.done
 	$(BIN)/ruff format
 
 bench: .venv/package.done .venv/extra-bench.done
+	@PYTHON="$(PYTHON)" sh tools/system-packages.sh espeak-ng
 	$(BIN)/python -m bench $(ARGS)
 
 clean:

@@ -6,11 +6,15 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import checkpoints, report, vectors
+from bench import checkpoints, report, speech, vectors
 from bench.harness import Comparison, Figure
 
 ROOT = Path(__file__).parent.parent
-SUITES = {"vectors": vectors.run, "checkpoints": checkpoints.run}
+SUITES = {
+    "vectors": lambda folder, _: vectors.run(folder),
+    "checkpoints": lambda folder, _: checkpoints.run(folder),
+    "speech": speech.run,
+}
 
 
 def main() -> None:
@@ -19,12 +23,13 @@ def main() -> None:
     parser.add_argument(
         "--data", type=Path, default=ROOT / "build", help="a folder on a local disk with 8 GB free"
     )
+    parser.add_argument("--audio", type=Path, help="a folder of speech, instead of espeak-ng's")
     arguments = parser.parse_args()
     arguments.data.mkdir(parents=True, exist_ok=True)
     results: list[Comparison | Figure] = []
     for name in [arguments.only] if arguments.only else SUITES:
         with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.data) as folder:
-            results += SUITES[name](Path(folder))
+            results += SUITES[name](Path(folder), arguments.audio)
     comparisons = [result for result in results if isinstance(result, Comparison)]
     figures = [result for result in results if isinstance(result, Figure)]
     print(f"\n{report.tables(comparisons, figures)}")

@@ -13,7 +13,17 @@ from matplotlib.figure import Figure as Plot
 import arraystash as st
 from bench.harness import Comparison, Figure
 
-PEERS = ("numpy", "faiss-cpu", "safetensors", "torch", "pylance", "h5py")
+PEERS = (
+    "numpy",
+    "faiss-cpu",
+    "safetensors",
+    "torch",
+    "pylance",
+    "h5py",
+    "lhotse",
+    "lilcom",
+    "kaldi_native_io",
+)
 
 
 def rate(value: float, unit: str) -> str:

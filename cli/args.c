@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-#define OPENING " --format --key --prefix --raw-dtype --row-shape --root --threads --io "
+#define OPENING " --format --key --prefix --raw-dtype --row-shape --root --threads --io --lilcom "
 #define FLAG(member, name, value, help) {offsetof(flags, member), name, NULL, value, help}
 
 static const struct flag {
@@ -21,7 +21,9 @@ static const struct flag {
     FLAG(force, "--force", NULL, "overwrite existing files"),
     FLAG(start, "--start", "ROW", "the first row; a negative one counts from the end"),
     FLAG(stop, "--stop", "ROW", "the row to stop before"),
-    FLAG(field, "--field", "NAME", "one member of a record"),
+    FLAG(field, "--field", "NAME", "one field of a record"),
+    FLAG(width, "--width", "N", "the most columns of the map; by default the terminal's"),
+    FLAG(height, "--height", "N", "the most lines of the map (20)"),
     FLAG(batch, "--batch", "N", "rows a call (4096)"),
     FLAG(seconds, "--seconds", "S", "the most time for each measurement (1)"),
     FLAG(dtype, "--dtype", "TYPE", "cast to this type, such as float32"),
@@ -36,6 +38,7 @@ static const struct flag {
     FLAG(root, "--root", "FOLDER", "where a manifest's relative paths start"),
     FLAG(threads, "--threads", "N", "by default the usable CPUs, at most 8"),
     FLAG(io, "--io", "auto|read", "read never maps a file"),
+    FLAG(lilcom, "--lilcom", "KIND", "auto, or the arithmetic that wrote it: plain or fused"),
 };
 enum { FLAG_COUNT = sizeof all_flags / sizeof all_flags[0] };
 
@@ -122,6 +125,10 @@ static bool make_options(arguments *args)
         return false;
     if (f->io && strcmp(f->io, "auto") != 0 && strcmp(f->io, "read") != 0)
         return !complain("--io is auto or read, not \"%s\"", f->io);
+    static const char *const arithmetics[] = {"auto", "plain", "fused"};
+    unsigned lilcom = 0;
+    while (f->lilcom && lilcom < 3 && strcmp(f->lilcom, arithmetics[lilcom]) != 0)
+        lilcom++;
     args->open = (stash_open_options){
         .struct_size = sizeof args->open,
         .format = f->format,
@@ -130,7 +137,8 @@ static bool make_options(arguments *args)
         .root = f->root,
         .prefix = f->prefix,
         .key = f->key,
-        .raw_dtype = f->raw_dtype};
+        .raw_dtype = f->raw_dtype,
+        .lilcom = (stash_lilcom_mode)lilcom};
     args->read = (stash_read_options){.struct_size = sizeof args->read,
                                       .dtype = stash_dtype_from_name(f->dtype),
                                       .normalize = f->normalize ? STASH_NORMALIZE_L2

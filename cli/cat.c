@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-enum { BLOCK_BYTES = 4 << 20 };
-
 typedef struct printer {
     bool as_json;
     bool as_bytes;
@@ -119,99 +117,34 @@ static void print_block(printer *p, const stash_array *block)
     }
 }
 
-/* One item of a Store, or else a Table. */
-typedef struct subject {
-    stash_store *store;
-    int64_t position;
-    stash_table *table;
-    stash_array layout;
-} subject;
-
-static stash_status use_item(const arguments *args, subject *s, stash_error *err)
-{
-    stash_item_info info = {.struct_size = sizeof info};
-    stash_status status = stash_store_info(s->store, s->position, args->read.field, &info, err);
-    s->layout = info.array;
-    return status;
-}
-
-static stash_status find_subject(const arguments *args, subject *s, stash_error *err)
-{
-    const char *key = args->open.key;
-    bool has_store = open_store(args, &s->store, NULL) == STASH_OK;
-    if (has_store && key &&
-        stash_store_index(s->store, key, strlen(key), &s->position, NULL) == STASH_OK)
-        return use_item(args, s, err);
-    /* A Table has no fields and cannot be 0-d, but only it follows a config's `normalise`. */
-    bool is_lone = has_store && !key && stash_store_count(s->store) == 1;
-    if (is_lone && args->read.field)
-        return use_item(args, s, err);
-    if (open_table(args, &s->table, err) != STASH_OK)
-        return is_lone ? use_item(args, s, err) : err->status;
-    s->layout = *stash_table_layout(s->table);
-    return STASH_OK;
-}
-
-static int64_t clip(int64_t row, int64_t rows)
-{
-    row += row < 0 ? rows : 0;
-    return row < 0 ? 0 : row > rows ? rows : row;
-}
-
-static stash_status print_rows(const arguments *args, const subject *s, int64_t start, int64_t stop,
-                               stash_error *err)
+static int print_rows(const arguments *args, subject *s)
 {
     printer p = {.as_json = args->flags.json, .as_bytes = args->flags.raw};
     bool is_list = p.as_json && s->layout.rank > 0;
-    int64_t rows = s->layout.rank > 0 ? (int64_t)s->layout.shape[0] : 0;
-    size_t row_size = rows > 0 ? s->layout.bytes / (size_t)rows : 0;
-    int64_t step = 1 + (int64_t)(BLOCK_BYTES / (row_size + 1));
-    if (s->layout.rank > 0) {
-        start = clip(start, rows);
-        stop = clip(stop, rows);
-    }
-    for (bool is_first = true; is_first || (start < stop && !ferror(stdout)); is_first = false) {
-        int64_t end = s->layout.rank > 0 && stop - start > step ? start + step : stop;
+    for (bool is_first = true; is_first || (s->start < s->stop && !ferror(stdout));
+         is_first = false) {
         stash_array block;
-        stash_status status =
-            s->table
-                ? stash_table_read(s->table, start, end, &args->read, &block, err)
-                : stash_store_read(s->store, s->position, start, end, &args->read, &block, err);
-        if (status != STASH_OK)
-            return status;
+        stash_error err;
+        if (read_block(args, s, &block, &err) != STASH_OK)
+            return report(&err);
         fputs(is_list && is_first ? "[" : "", stdout);
         print_block(&p, &block);
         stash_array_release(&block);
-        start = end;
     }
     fputs(is_list ? "]\n" : p.as_json ? "\n" : "", stdout);
-    return STASH_OK;
+    return 0;
 }
 
 static int run(arguments *args)
 {
-    const flags *f = &args->flags;
-    int64_t start = 0;
-    int64_t stop = STASH_END;
-    if (!parse_number("--start", f->start, INT64_MIN, &start) ||
-        !parse_number("--stop", f->stop, INT64_MIN, &stop))
-        return EXIT_CANNOT_RUN;
-    if (f->raw && (f->json || output_is_terminal()))
+    if (args->flags.raw && (args->flags.json || output_is_terminal()))
         return complain("--raw writes bytes: send them to a file or a pipe, and leave out --json");
-    const char *last = args->sources[args->source_count - 1].path;
-    if (!f->key && args->source_count == 2 && !path_exists(last) && !strchr(last, '*')) {
-        args->open.key = last;
-        args->source_count--;
-    }
-    subject s = {0};
-    stash_error err;
-    stash_status status = find_subject(args, &s, &err);
-    if (status == STASH_OK)
-        status = print_rows(args, &s, start, stop, &err);
-    stash_array_release(&s.layout);
-    stash_store_close(s.store);
-    stash_table_close(s.table);
-    return status == STASH_OK ? 0 : report(&err);
+    subject s;
+    int status = open_subject(args, &s);
+    if (status == 0)
+        status = print_rows(args, &s);
+    close_subject(&s);
+    return status;
 }
 
 const command cat_command = {"cat",

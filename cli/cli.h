@@ -15,7 +15,8 @@ enum { EXIT_DAMAGE = 1, EXIT_CANNOT_RUN = 2 };
 
 /* Every flag of every command. NULL where it was not given; a switch that was is "". */
 typedef struct flags {
-    const char *format, *threads, *io, *root, *prefix, *key, *raw_dtype, *row_shape;
+    const char *format, *threads, *io, *root, *prefix, *key, *raw_dtype, *row_shape, *lilcom;
+    const char *width, *height;
     const char *json, *dtype, *normalize, *field, *start, *stop, *raw;
     const char *count, *output, *ids, *seed, *replace, *force, *batch, *seconds;
 } flags;
@@ -38,7 +39,8 @@ typedef struct command {
     int (*run)(arguments *args);
 } command;
 
-extern const command info_command, ls_command, cat_command, sample_command, bench_command;
+extern const command info_command, ls_command, cat_command, show_command, sample_command,
+    bench_command;
 
 int run_command(const command *self, int argc, char **argv);
 /* Leaves `value` as it is if the flag was not given; complains and gives false if it is bad. */
@@ -46,6 +48,23 @@ bool parse_number(const char *flag, const char *text, int64_t least, int64_t *va
 
 stash_status open_store(const arguments *args, stash_store **store, stash_error *err);
 stash_status open_table(const arguments *args, stash_table **table, stash_error *err);
+
+/* ---- subject.c ---- */
+
+/* One item of a Store, or else a Table; and those of its rows that are yet to be read. */
+typedef struct subject {
+    stash_store *store;
+    int64_t position;
+    stash_table *table;
+    stash_array layout;
+    int64_t start;
+    int64_t stop;
+} subject;
+
+/* Gives 0, or an exit status after complaining. Close it either way. */
+int open_subject(arguments *args, subject *s);
+stash_status read_block(const arguments *args, subject *s, stash_array *block, stash_error *err);
+void close_subject(subject *s);
 
 /* ---- output.c ---- */
 
@@ -68,6 +87,8 @@ double seconds_now(void);
 void show_progress(const char *unit, uint64_t done, uint64_t total, double started);
 void clear_progress(void);
 bool output_is_terminal(void);
+/* In columns; 80 if the output is no terminal. */
+int64_t terminal_width(void);
 bool path_exists(const char *path);
 /* Makes a file-size limit an error rather than a signal. */
 void prepare_process(void);

@@ -176,6 +176,14 @@ typedef enum stash_io_mode {
     STASH_IO_READ = 1  /* never maps, so a file cut during a call is an error too, not a SIGBUS */
 } stash_io_mode;
 
+/* Builds of lilcom round in one of two ways, and a blob does not say which wrote it. */
+typedef enum stash_lilcom_mode {
+    STASH_LILCOM_AUTO =
+        0, /* plain, unless that blows up on an array's first chunk and fused does not */
+    STASH_LILCOM_PLAIN = 1, /* as x86-64 builds */
+    STASH_LILCOM_FUSED = 2  /* as builds that fuse multiply and add */
+} stash_lilcom_mode;
+
 struct stash_backend; /* arraystash_plugin.h */
 
 typedef struct stash_open_options {
@@ -194,6 +202,7 @@ typedef struct stash_open_options {
     void *progress_context;
     const struct stash_backend *backend; /* serves the paths; by default the local disk */
     void *backend_context;
+    stash_lilcom_mode lilcom;
 } stash_open_options;
 
 /* One of several things to open together: a path, bytes in memory, or a function that reads.
@@ -226,10 +235,11 @@ typedef struct stash_read_options {
     size_t struct_size;
     stash_dtype dtype;
     stash_normalize normalize;
-    const char *field;      /* Store: a member of a packed record; nested ones are "a/b" */
+    const char *field;      /* Store: of a record, or of packed records; nested ones are "a/b" */
     const stash_array *out; /* read into this, which has exactly the result's type and shape */
-    const double *pad;      /* stash_store_batch: what fills short items; by default zeros */
-    unsigned threads;       /* by default the handle's */
+    const double
+        *pad; /* stash_store_batch: what fills short items; by default 0, or lhotse's log(1e-10) */
+    unsigned threads; /* by default the handle's */
     stash_progress progress;
     void *progress_context;
 } stash_read_options;
@@ -242,10 +252,10 @@ typedef struct stash_scan stash_scan;
 typedef struct stash_item_info {
     size_t struct_size;
     stash_array array; /* type and shape, with no data; release it */
-    const char *codec; /* "none" or "deflate" */
+    const char *codec; /* such as "none", "deflate", "lilcom" or "kaldi-cm" */
     uint64_t stored_bytes;
-    const char *format; /* this and `path` are borrowed from the Store */
-    const char *path;
+    const char *format;
+    const char *path; /* of the file with the values; good until `array` is released */
 } stash_item_info;
 
 /* `path` is a file, a folder or a glob. Shards sort naturally: 2 comes before 10. */
@@ -279,7 +289,9 @@ STASH_API uint64_t stash_store_fingerprint(const stash_store *store, int64_t cou
 /* A dict. Where files disagree on a name, the first one's value stands. */
 STASH_API const stash_value *stash_store_metadata(const stash_store *store);
 
-/* Below, a negative position counts from the end. */
+/* Below, a negative position counts from the end. Where an array is wanted of a record, it is the
+ * field asked for or else the default one, which for a lhotse cut is "features". A number, or a
+ * list of numbers, counts as an array there. */
 STASH_API STASH_CHECKED stash_status stash_store_info(const stash_store *store, int64_t position,
                                                       const char *field, stash_item_info *info,
                                                       stash_error *err);
@@ -299,7 +311,7 @@ STASH_API STASH_CHECKED stash_status
 stash_store_batch(const stash_store *store, const int64_t *positions, const int64_t *starts,
                   const int64_t *stops, size_t count, const stash_read_options *options,
                   stash_array *result, int64_t *lengths, stash_error *err);
-/* Whole items, fetched together, as a list. */
+/* Whole items, or with a field that part of each, fetched together, as a list. */
 STASH_API STASH_CHECKED stash_status stash_store_read_many(const stash_store *store,
                                                            const int64_t *positions, size_t count,
                                                            const stash_read_options *options,
@@ -388,8 +400,8 @@ typedef enum stash_write_mode {
 typedef struct stash_write_options {
     size_t struct_size;
     stash_write_mode mode;
-    const char *format; /* "npy", "npz" or "raw"; by default the suffix decides */
-    const char *codec;  /* "none", or "deflate" for npz */
+    const char *format; /* such as "npy"; by default the suffix decides */
+    const char *codec;  /* "none"; "deflate" for npz; "kaldi-1" to "kaldi-7" for ark */
     unsigned threads;
     stash_progress progress; /* for every call on the Writer */
     void *progress_context;
@@ -426,6 +438,66 @@ STASH_API void stash_writer_stream_cancel(stash_writer *writer);
 STASH_API STASH_CHECKED stash_status stash_writer_commit(stash_writer *writer, stash_error *err);
 /* Frees the Writer and drops whatever was not committed. */
 STASH_API void stash_writer_close(stash_writer *writer);
+
+/* ---- lhotse's storage: arrays by type, path and key ---- */
+
+typedef struct stash_storage_writer stash_storage_writer;
+
+typedef struct stash_address {
+    size_t struct_size;
+    const char *type; /* such as "lilcom_chunky" */
+    const char *path; /* unused by the memory types */
+    const char *key;  /* for those, the bytes themselves */
+    size_t key_size;
+    stash_lilcom_mode lilcom;
+} stash_address;
+
+/* As stash_store_read. The process keeps the last archives open, and notices when one has changed.
+ */
+STASH_API STASH_CHECKED stash_status stash_storage_read(const stash_address *address, int64_t start,
+                                                        int64_t stop,
+                                                        const stash_read_options *options,
+                                                        stash_array *result, stash_error *err);
+/* The type and shape, with no data; release it. */
+STASH_API STASH_CHECKED stash_status stash_storage_layout(const stash_address *address,
+                                                          stash_array *layout, stash_error *err);
+/* Closes those archives. */
+STASH_API void stash_storage_forget(void);
+
+/* A lilcom blob, as bytes, which any build of lilcom decodes to within 2^(tick_power - 1) of the
+ * values as float32. To decode one, read it as the storage type "memory_lilcom". */
+STASH_API STASH_CHECKED stash_status stash_lilcom_encode(const stash_array *array, int tick_power,
+                                                         bool predicts, stash_array *blob,
+                                                         stash_error *err);
+
+typedef struct stash_storage_options {
+    size_t struct_size;
+    stash_write_mode mode; /* the types with a file for each array always replace those */
+    const int *tick_power; /* by default -5 */
+    uint64_t chunk_rows;   /* chunked_lilcom_hdf5: by default 100 */
+    int kaldi_method;      /* from 1 to 7; by default uncompressed */
+    const struct stash_backend *backend;
+    void *backend_context;
+} stash_storage_options;
+
+/* Unlike a Writer it works in place, as lhotse's do: each array can be read as soon as it is put,
+ * and stays if the program is killed. */
+STASH_API STASH_CHECKED stash_status stash_storage_writer_open(stash_storage_writer **writer,
+                                                               const char *type, const char *path,
+                                                               const stash_storage_options *options,
+                                                               stash_error *err);
+/* What a manifest gives as the storage path: `path`, with the type's suffix. */
+STASH_API const char *stash_storage_writer_path(const stash_storage_writer *writer);
+/* Gives the array's storage key, which is good until the next call. */
+STASH_API STASH_CHECKED stash_status stash_storage_writer_put(stash_storage_writer *writer,
+                                                              const char *name, size_t name_size,
+                                                              const stash_array *array,
+                                                              const char **key, size_t *key_size,
+                                                              stash_error *err);
+/* Makes an archive durable. Separate files are left to the system. */
+STASH_API STASH_CHECKED stash_status stash_storage_writer_sync(stash_storage_writer *writer,
+                                                               stash_error *err);
+STASH_API void stash_storage_writer_close(stash_storage_writer *writer);
 
 #ifdef __cplusplus
 }

@@ -71,10 +71,18 @@ typedef struct stash_backend {
                      size_t size);
     int (*truncate)(void *context, stash_handle staged, uint64_t size);
     int (*sync)(void *context, stash_handle staged);
-    /* Gives it its path, atomically and durably; EEXIST if that is taken and `replace` is false. */
+    /* Gives it its path, atomically, and durably if it has been synced; EEXIST if the path is taken
+     * and `replace` is false. It may be written to afterwards. */
     int (*publish)(void *context, stash_handle staged, bool replace);
     /* Frees the handle, and removes the file unless it was published. */
     void (*discard)(void *context, stash_handle staged);
+
+    /* Writing. Each may be NULL. */
+    /* Opens or creates the file itself, as a handle that counts as published; EBUSY while another
+     * writer has it. */
+    int (*extend)(void *context, const char *path, stash_handle *staged, uint64_t *size);
+    /* With the folders above it. One that exists is no failure. */
+    int (*make_folder)(void *context, const char *path);
 } stash_backend;
 
 /* The local disk. It ignores its context. */

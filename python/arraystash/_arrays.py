@@ -131,6 +131,12 @@ def describe_out(out: Array) -> Described:
     return _describe_tensor(out)
 
 
+def compact(array: Array) -> Array:
+    if isinstance(array, np.ndarray):
+        return np.asarray(array, order="C")
+    return array.contiguous() if _is_torch(array, "Tensor") else array
+
+
 def filled(out: Array) -> Array:
     """Tells autograd of the write, as an in-place operation would."""
     if _is_torch(out, "Tensor") and not out.is_inference():

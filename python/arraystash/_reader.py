@@ -15,6 +15,7 @@ from arraystash._errors import CorruptError, UnsupportedError
 from arraystash._sources import NativeSource, Path, encode_path, portable, remeasured
 
 IoMode: TypeAlias = Literal["auto", "read"]
+LilcomMode: TypeAlias = Literal["auto", "plain", "fused"]
 ReadOptions: TypeAlias = tuple[str | None, int, str | None, Described | None, float | None, int]
 
 
@@ -22,6 +23,13 @@ def encode_key(key: str) -> bytes:
     if not isinstance(key, str):
         raise TypeError(f"a key must be a str, not {type(key).__name__}")
     return key.encode("utf-8", "surrogateescape")
+
+
+def lilcom_mode(lilcom: str) -> int:
+    modes = ("auto", "plain", "fused")
+    if lilcom not in modes:
+        raise ValueError(f'lilcom must be "auto", "plain" or "fused", not {lilcom!r}')
+    return modes.index(lilcom)
 
 
 def check_threads(threads: int | None) -> None:
@@ -50,6 +58,7 @@ class Opening:
     row_shape: Shape | None
     prefix: str | None = None
     key: str | None = None
+    lilcom: LilcomMode = "auto"
 
     @classmethod
     def of(
@@ -93,6 +102,7 @@ class Opening:
             self.raw_dtype,
             self.row_shape,
             self.framework == "torch",
+            lilcom_mode(self.lilcom),
         )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from arraystash import _arrays, _native
 from arraystash._arrays import Array, DType, Framework, Shape
-from arraystash._reader import IoMode, Opening, Reader
+from arraystash._reader import IoMode, LilcomMode, Opening, Reader
 from arraystash._sources import Path, Source, native_sources
 
 Key: TypeAlias = str | SupportsIndex
@@ -153,7 +153,13 @@ class Store(Reader, Mapping[str, Any]):
         dtype: DType = None,
         out: Array = None,
     ) -> Array:
-        """`array[start:stop].astype(dtype)`, reading only those rows."""
+        """`array[start:stop].astype(dtype)`, reading only those rows.
+
+        Given just a field, it gives that as the record has it, be it text, a number or a list.
+        """
+        if field is not None and start is stop is dtype is out is None:
+            options = self._options(field=field)
+            return _native.store_read_many(self._handle, (key,), options, self._wrap)[0]
         described = None if out is None else _arrays.describe_out(out)
         options = self._options(dtype, field=field, out=described)
         return self._result(_native.store_read(self._handle, key, start, stop, options), out)
@@ -232,6 +238,7 @@ def open(
     source: Source,
     *,
     prefix: str | None = None,
+    lilcom: LilcomMode = "auto",
     raw_dtype: DType = None,
     row_shape: Iterable[int] | int | None = None,
     format: str | None = None,
@@ -246,6 +253,7 @@ def open(
     Args:
         source: a path, folder, glob, bytes or seekable binary file, or a list of these.
         prefix: keep the keys that start so, and strip it.
+        lilcom: the arithmetic that wrote lilcom blobs. By default each array's first chunk tells.
         raw_dtype, row_shape: describe files that have no header.
         format: by its usual suffix, such as "npy". By default the content decides.
         framework: whether results are NumPy arrays or torch tensors.
@@ -254,6 +262,15 @@ def open(
         root: where the relative paths in a manifest start.
     """
     opening = Opening.of(
-        format, framework, threads, io, root, raw_dtype, row_shape, storage_options, prefix=prefix
+        format,
+        framework,
+        threads,
+        io,
+        root,
+        raw_dtype,
+        row_shape,
+        storage_options,
+        prefix=prefix,
+        lilcom=lilcom,
     )
     return _open_store(source, opening)

@@ -11,7 +11,7 @@ import numpy as np
 
 from arraystash import _arrays, _native
 from arraystash._arrays import Array, DType, Framework, Shape
-from arraystash._reader import IoMode, Opening, Reader
+from arraystash._reader import IoMode, LilcomMode, Opening, Reader
 from arraystash._sources import NativeSource, Path, Source, native_sources
 
 
@@ -79,7 +79,7 @@ class Table(Reader):
             described = _native.table_read(self._handle, index.start, index.stop, self._options())
             return self._result(described)
         if isinstance(index, tuple):
-            return self._index_within(*index)
+            return _arrays.compact(self._index_within(*index))
         if index is Ellipsis:
             return self[:]
         if np.ndim(index) > 0:
@@ -191,6 +191,7 @@ def open_table(
     source: Source,
     *,
     key: str | None = None,
+    lilcom: LilcomMode = "auto",
     raw_dtype: DType = None,
     row_shape: Iterable[int] | int | None = None,
     format: str | None = None,
@@ -206,6 +207,15 @@ def open_table(
     arguments are those of `arraystash.open`.
     """
     opening = Opening.of(
-        format, framework, threads, io, root, raw_dtype, row_shape, storage_options, key=key
+        format,
+        framework,
+        threads,
+        io,
+        root,
+        raw_dtype,
+        row_shape,
+        storage_options,
+        key=key,
+        lilcom=lilcom,
     )
     return _open_table(source, opening)

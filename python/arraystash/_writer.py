@@ -129,11 +129,11 @@ def create(
     max_shard_size: int | str | None = None,
     threads: int | None = None,
 ) -> Writer:
-    """Starts a file: npy, npz or raw, by its suffix or by `format`.
+    """Starts a file: npy, npz, raw, ark or hdf5, by its suffix or by `format`.
 
     Args:
         mode: "x" refuses an existing file, "w" replaces it on commit, "a" adds to it or creates it.
-        codec: "deflate" compresses an npz.
+        codec: "deflate" compresses an npz; "kaldi-1" to "kaldi-7" are Kaldi's lossy methods.
         max_error, metadata, max_shard_size: refused, as these formats cannot honour them.
     """
     encoded = encode_path(path)
@@ -147,6 +147,6 @@ def create(
         ("max_shard_size", max_shard_size),
     ):
         if value:
-            raise UnsupportedError(f"{name}: npy, npz and raw files cannot honour {option}")
+            raise UnsupportedError(f"{name}: this format cannot honour {option}")
     handle = _native.writer_open(encoded, _MODES[mode], format, codec, thread_count(threads))
     return Writer(handle, name)

@@ -113,6 +113,7 @@ static int set_up(PyObject *module)
     bool failed = add_buffer_type(module) < 0 ||
                   PyModule_AddFunctions(module, store_functions) < 0 ||
                   PyModule_AddFunctions(module, table_functions) < 0 ||
+                  PyModule_AddFunctions(module, storage_functions) < 0 ||
                   PyModule_AddFunctions(module, writer_functions) < 0 ||
                   PyModule_AddStringConstant(module, "version", stash_version()) < 0;
     return failed ? -1 : 0;

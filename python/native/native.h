@@ -82,6 +82,7 @@ typedef struct open_call {
 
 bool parse_open(open_call *call, PyObject *args);
 
+extern PyMethodDef storage_functions[];
 extern PyMethodDef store_functions[];
 extern PyMethodDef table_functions[];
 extern PyMethodDef writer_functions[];

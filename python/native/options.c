@@ -100,13 +100,15 @@ bool parse_open(open_call *call, PyObject *args)
     PyObject *row_shape;
     int never_maps;
     int packed_float4;
-    if (!PyArg_ParseTuple(args, "O!zIpO&O&O&zOp", &PyTuple_Type, &call->source_list,
+    int lilcom;
+    if (!PyArg_ParseTuple(args, "O!zIpO&O&O&zOpi", &PyTuple_Type, &call->source_list,
                           &options->format, &options->threads, &never_maps, optional_path,
                           &options->root, optional_path, &options->prefix, optional_path,
-                          &options->key, &options->raw_dtype, &row_shape, &packed_float4))
+                          &options->key, &options->raw_dtype, &row_shape, &packed_float4, &lilcom))
         return false;
     options->io = never_maps ? STASH_IO_READ : STASH_IO_AUTO;
     options->packed_float4 = packed_float4;
+    options->lilcom = (stash_lilcom_mode)lilcom;
     if (row_shape != Py_None) {
         options->row_shape = call->row_shape;
         if (!shape_from_python(row_shape, call->row_shape, &options->row_rank))

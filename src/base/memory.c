@@ -125,8 +125,28 @@ char *stash_arena_string(stash_arena *arena, const char *text)
     return stash_arena_copy(arena, text, strlen(text));
 }
 
+struct stash_arena_duty {
+    struct stash_arena_duty *next;
+    void (*release)(void *);
+    void *thing;
+};
+
+bool stash_arena_defer(stash_arena *arena, void (*release)(void *), void *thing)
+{
+    struct stash_arena_duty *duty = stash_arena_alloc(arena, 1, sizeof *duty);
+    if (!duty) {
+        release(thing);
+        return false;
+    }
+    *duty = (struct stash_arena_duty){arena->duties, release, thing};
+    arena->duties = duty;
+    return true;
+}
+
 void stash_arena_free(stash_arena *arena)
 {
+    for (; arena->duties; arena->duties = arena->duties->next)
+        arena->duties->release(arena->duties->thing);
     while (arena->last) {
         struct stash_arena_block *block = arena->last;
         arena->last = block->previous;

@@ -6,6 +6,9 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+/* In a record that a format has located: an array yet to be read (formats/format.h). */
+#define STASH_KIND_LEAF ((stash_kind)15)
+
 struct stash_value {
     stash_kind kind;
     size_t count; /* bytes of text, elements of a list, or members of a dict */
@@ -15,6 +18,7 @@ struct stash_value {
         const char *text;
         stash_value *children; /* a dict's keys and values alternate */
         stash_array *array;    /* also of bytes, which are read as an array is */
+        struct stash_leaf *leaf;
     };
 };
 
@@ -31,6 +35,14 @@ bool stash_value_set_text(stash_value *value, stash_arena *arena, stash_text tex
 /* Copies the stash_values gathered in `children` into the arena. */
 bool stash_value_set_children(stash_value *value, stash_kind kind, stash_arena *arena,
                               const stash_buffer *children);
+
+/* An int or a float; false for anything else. */
+static inline bool stash_value_as_number(const stash_value *value, double *number)
+{
+    stash_kind kind = stash_value_kind(value);
+    *number = kind == STASH_KIND_INT ? (double)value->integer : stash_value_float(value);
+    return kind == STASH_KIND_INT || kind == STASH_KIND_FLOAT;
+}
 
 static inline stash_text stash_value_as_text(const stash_value *value)
 {

@@ -8,6 +8,7 @@
 struct stash_inflater {
     z_stream stream;
     stash_inflated state;
+    bool is_gzip;
 };
 
 uint32_t stash_crc32(uint32_t crc, const void *data, size_t size)
@@ -30,16 +31,27 @@ static void zlib_free(void *unused, void *memory)
     stash_free(memory);
 }
 
-stash_inflater *stash_inflater_new(void)
+static stash_inflater *make_inflater(bool is_gzip)
 {
     stash_inflater *inflater = stash_alloc(1, sizeof *inflater);
     if (!inflater)
         return NULL;
-    *inflater = (stash_inflater){.stream = {.zalloc = zlib_alloc, .zfree = zlib_free}};
-    if (inflateInit2(&inflater->stream, -MAX_WBITS) == Z_OK)
+    *inflater =
+        (stash_inflater){.stream = {.zalloc = zlib_alloc, .zfree = zlib_free}, .is_gzip = is_gzip};
+    if (inflateInit2(&inflater->stream, is_gzip ? 16 + MAX_WBITS : -MAX_WBITS) == Z_OK)
         return inflater;
     stash_free(inflater);
     return NULL;
+}
+
+stash_inflater *stash_inflater_new(void)
+{
+    return make_inflater(false);
+}
+
+stash_inflater *stash_inflater_new_gzip(void)
+{
+    return make_inflater(true);
 }
 
 stash_inflater *stash_inflater_copy(stash_inflater *inflater)
@@ -48,6 +60,7 @@ stash_inflater *stash_inflater_copy(stash_inflater *inflater)
     if (!copy)
         return NULL;
     copy->state = inflater->state;
+    copy->is_gzip = inflater->is_gzip;
     if (inflateCopy(&copy->stream, &inflater->stream) == Z_OK)
         return copy;
     stash_free(copy);
@@ -79,7 +92,8 @@ stash_status stash_inflate(stash_inflater *inflater, const uint8_t *in, size_t i
     size_t made = (size_t)(stream->next_out - out);
     state->consumed += (uint64_t)(stream->next_in - in);
     state->produced += made;
-    state->crc = stash_crc32(state->crc, out, made);
+    if (!inflater->is_gzip)
+        state->crc = stash_crc32(state->crc, out, made);
     state->ended = result == Z_STREAM_END;
     if (result == Z_MEM_ERROR)
         return stash_fail_memory(err);

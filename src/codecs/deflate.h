@@ -21,7 +21,8 @@ typedef struct stash_inflated {
     bool ended;
 } stash_inflated;
 
-/* Both give NULL if memory runs out. */
+/* These give NULL if memory runs out. A gzip member checks itself, and leaves `crc` alone. */
+stash_inflater *stash_inflater_new_gzip(void);
 stash_inflater *stash_inflater_new(void);
 stash_inflater *stash_inflater_copy(stash_inflater *inflater);
 void stash_inflater_free(stash_inflater *inflater);

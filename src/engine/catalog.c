@@ -2,7 +2,7 @@
 
 #include "base/limits.h"
 #include "base/pool.h"
-#include "base/thread.h"
+
 #include "codecs/descr.h"
 #include "engine/sources.h"
 #include "io/paths.h"
@@ -27,6 +27,8 @@ static stash_status copy_options(stash_catalog *catalog, const stash_open_option
                           STASH_MAX_RANK - 1);
     if (options->io != STASH_IO_AUTO && options->io != STASH_IO_READ)
         return stash_fail(err, STASH_INVALID, "io must be auto or read");
+    if ((unsigned)options->lilcom > STASH_LILCOM_FUSED)
+        return stash_fail(err, STASH_INVALID, "lilcom must be auto, plain or fused");
     if (options->threads == 0)
         options->threads = stash_default_threads();
     size_t shape_size = (size_t)options->row_rank * sizeof *options->row_shape;
@@ -83,10 +85,14 @@ static stash_status add_entries(stash_catalog *catalog, size_t index, stash_buff
         entry.hints.rows = source->rows;
         entry.hints.content_overrides = entry.hints.format == &stash_format_raw;
     }
-    if (!source->data && !source->read)
+    bool is_path = !source->data && !source->read;
+    if (is_path && !catalog->is_one_file)
         return stash_expand_path(entries, &entry, catalog->working_folder, &catalog->arena, err);
-    entry.io = stash_io_for_source(source);
-    if (!entry.path) {
+    if (is_path)
+        entry.path = stash_path_join(&catalog->arena, catalog->working_folder, entry.path);
+    else
+        entry.io = stash_io_for_source(source);
+    if (!source->path) {
         char name[48];
         (void)snprintf(name, sizeof name, "<%s %zu>", source->data ? "bytes" : "file object",
                        index);
@@ -117,8 +123,10 @@ static stash_status list_entries(stash_catalog *catalog, stash_error *err)
 static stash_status open_part(void *context, size_t index, stash_worker *worker, stash_error *err)
 {
     stash_catalog *catalog = context;
-    return stash_part_open(&catalog->parts[index], &catalog->entries[index],
-                           catalog->options.io == STASH_IO_AUTO, err);
+    stash_entry entry = catalog->entries[index];
+    entry.worker = worker;
+    return stash_part_open(&catalog->parts[index], &entry, catalog->options.io == STASH_IO_AUTO,
+                           err);
 }
 
 static stash_status open_parts(stash_catalog *catalog, stash_error *err)
@@ -210,7 +218,7 @@ static stash_status fill(stash_catalog *catalog, const stash_source *sources, si
 }
 
 static stash_status make(stash_catalog **catalog, const stash_source *sources, size_t count,
-                         const stash_open_options *options, bool for_table,
+                         const stash_open_options *options, const stash_hints *hints,
                          const stash_catalog *old, stash_error *err)
 {
     *catalog = NULL;
@@ -218,7 +226,8 @@ static stash_status make(stash_catalog **catalog, const stash_source *sources, s
     if (!made)
         return stash_fail_memory(err);
     made->users = 1;
-    made->hints.for_table = for_table;
+    made->hints = *hints;
+    made->is_one_file = hints->format != NULL;
     made->working_folder = old ? old->working_folder : NULL;
     stash_status status = keep_string(&made->arena, &made->working_folder)
                               ? fill(made, sources, count, options, old, err)
@@ -233,7 +242,14 @@ static stash_status make(stash_catalog **catalog, const stash_source *sources, s
 stash_status stash_catalog_open(stash_catalog **catalog, const stash_source *sources, size_t count,
                                 const stash_open_options *options, bool for_table, stash_error *err)
 {
-    return make(catalog, sources, count, options, for_table, NULL, err);
+    return make(catalog, sources, count, options, &(stash_hints){.for_table = for_table}, NULL,
+                err);
+}
+
+stash_status stash_catalog_open_file(stash_catalog **catalog, const stash_source *source,
+                                     const stash_hints *hints, stash_error *err)
+{
+    return make(catalog, source, 1, NULL, hints, NULL, err);
 }
 
 stash_status stash_catalog_reopen(stash_catalog **catalog, const stash_catalog *old,
@@ -242,7 +258,8 @@ stash_status stash_catalog_reopen(stash_catalog **catalog, const stash_catalog *
     stash_open_options options = old->options;
     options.struct_size = sizeof options;
 
-    return make(catalog, old->sources, old->source_count, &options, old->hints.for_table, old, err);
+    return make(catalog, old->sources, old->source_count, &options,
+                &(stash_hints){.for_table = old->hints.for_table}, old, err);
 }
 
 void stash_catalog_release(stash_catalog *catalog)
@@ -258,101 +275,4 @@ void stash_catalog_release(stash_catalog *catalog)
     stash_free(catalog->entries);
     stash_arena_free(&catalog->arena);
     stash_free(catalog);
-}
-
-/* Looks `name` up; if it is absent and `*part` is not NULL, files that under it. */
-static stash_status find_or_file(stash_catalog *catalog, stash_text name, stash_part **part,
-                                 stash_error *err)
-{
-    stash_status status = STASH_OK;
-    size_t position;
-    bool is_new;
-    stash_lock(STASH_LOCK_TARGETS);
-    stash_buffer *targets = &catalog->targets;
-    if (stash_keys_find(&catalog->target_names, name, &position)) {
-        *part = ((stash_part **)targets->data)[position];
-    } else if (*part) {
-        status = stash_buffer_reserve(targets, targets->size + sizeof(stash_part *))
-                     ? stash_keys_add(&catalog->target_names, name, &position, &is_new, err)
-                     : stash_fail_memory(err);
-        if (status == STASH_OK)
-            stash_buffer_append(targets, (const void *)part, sizeof(stash_part *));
-        else
-            *part = NULL;
-    }
-    stash_unlock(STASH_LOCK_TARGETS);
-    return status;
-}
-
-/* A relative path is taken from the root if there is one. Otherwise it is taken from the working
- * folder, as the programs that write manifests take it, and failing that from the manifest's. */
-static stash_status open_target(const stash_catalog *catalog, const stash_part *from,
-                                const stash_reference *reference, stash_arena *scratch,
-                                stash_part **target, stash_error *err)
-{
-    const char *root = catalog->options.root;
-    stash_text folder = stash_path_folder(from->file->path);
-    const char *beside = stash_arena_copy(scratch, folder.data, folder.size);
-    const char *first = reference->is_beside ? beside : root ? root : "";
-    const char *second = root || reference->is_beside ? first : beside;
-    const char *paths[2] = {first, second};
-    for (size_t i = 0; i < 2; i++) {
-        paths[i] = paths[i] ? stash_path_join(scratch, paths[i], reference->path) : NULL;
-        paths[i] = paths[i] ? stash_path_join(scratch, catalog->working_folder, paths[i]) : NULL;
-        if (!paths[i])
-            return stash_fail_memory(err);
-    }
-    bool may_map = catalog->options.io == STASH_IO_AUTO;
-    stash_entry entry = {.path = paths[0], .io = catalog->io, .hints = reference->hints};
-    entry.hints.packed_float4 = catalog->hints.packed_float4;
-    stash_status status = stash_part_open(target, &entry, may_map, err);
-    if (status == STASH_NOT_FOUND && strcmp(paths[0], paths[1]) != 0) {
-        entry.path = paths[1];
-        status = stash_part_open(target, &entry, may_map, err);
-        if (status == STASH_NOT_FOUND)
-            stash_error_append(err, "; nor is there %s; root says where such paths start",
-                               paths[0]);
-    }
-    if (status != STASH_OK)
-        stash_error_append(err, " (named in %s)", from->file->path);
-    return status;
-}
-
-static stash_status find_or_open(stash_catalog *catalog, const stash_part *from,
-                                 const stash_reference *reference, stash_text name,
-                                 stash_part **target, stash_error *err)
-{
-    STASH_TRY(find_or_file(catalog, name, target, err));
-    if (*target)
-        return STASH_OK;
-    stash_arena scratch = {0};
-    stash_part *opened = NULL;
-    stash_status status = open_target(catalog, from, reference, &scratch, &opened, err);
-    stash_arena_free(&scratch);
-    STASH_TRY(status);
-    *target = opened;
-    status = find_or_file(catalog, name, target, err);
-    if (*target != opened)
-        stash_part_close(opened);
-    return status;
-}
-
-stash_status stash_catalog_target(stash_catalog *catalog, const stash_part *from,
-                                  const stash_reference *reference, const stash_part **target,
-                                  stash_error *err)
-{
-    /* One path may mean two things: to two manifests, or read as two types. */
-    const stash_hints *hints = &reference->hints;
-    const void *meaning[] = {from, hints->format, hints->type};
-    stash_buffer name = {0};
-    stash_buffer_append(&name, (const void *)meaning, sizeof meaning);
-    stash_part *part = NULL;
-    stash_status status =
-        stash_buffer_append(&name, reference->path, strlen(reference->path))
-            ? find_or_open(catalog, from, reference,
-                           (stash_text){(const char *)name.data, name.size}, &part, err)
-            : stash_fail_memory(err);
-    stash_buffer_free(&name);
-    *target = part;
-    return status == STASH_OK ? stash_part_check_declared(part, hints, err) : status;
 }

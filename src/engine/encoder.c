@@ -64,6 +64,8 @@ stash_status stash_encode(stash_encoder *encoder, const uint8_t *data, size_t si
                           stash_error *err)
 {
     stash_buffer *waiting = &encoder->waiting;
+    if (encoder->collects)
+        return stash_buffer_append(waiting, data, size) ? STASH_OK : stash_fail_memory(err);
     for (size_t done = 0, step; done < size; done += step) {
         step = stash_min(size - done, ROUND_SIZE - waiting->size);
         if (done > 0)

@@ -1,6 +1,7 @@
 /* Small pieces, from mappings. Each is a miss in the TLB and in every cache, so the work is to have
- * many on their way at once. The CPU overlaps page walks only for loads that come close together, so
- * each piece's first line is asked for in a burst, well ahead, and the rest just before its turn. */
+ * many on their way at once. The CPU overlaps page walks only for loads that come close together,
+ * so each piece's first line is asked for in a burst, well ahead, and the rest just before its
+ * turn. */
 #include "engine/plan.h"
 
 enum { BURST = 48, PIECES_AHEAD = 4, BYTES_AHEAD = 256, CACHE_LINE = 64, TASK_BYTES = 96 * 1024 };

@@ -19,6 +19,9 @@ const char *stash_feature(size_t index)
 #ifdef STASH_HAVE_LIBURING
         "liburing",
 #endif
+#ifdef STASH_HAVE_HDF5
+        "libhdf5",
+#endif
     };
     if (index < STASH_COUNT_OF(libraries))
         return libraries[index];

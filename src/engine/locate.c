@@ -1,17 +1,24 @@
 #include "engine/locate.h"
 
-#include "base/limits.h"
+#include "engine/fields.h"
+#include "engine/window.h"
 
 enum { AT_ONCE = 64, MOST_HOPS = 8 };
 
 stash_status stash_item_blame(const stash_item *item, stash_status status, stash_error *err)
 {
-    if (status != STASH_OK && item->key.data)
+    if (status == STASH_OK)
+        return status;
+    stash_text address = item->via ? item->via->address : (stash_text){0};
+    if (address.data && !stash_text_equal(address, item->key) &&
+        item->part->format != &stash_format_ark)
+        stash_error_append(err, " (storage key \"%.*s\")", STASH_SHOW(address));
+    if (item->key.data)
         stash_error_append(err, " (item \"%.*s\")", STASH_SHOW(item->key));
     return status;
 }
 
-static void take_found(stash_item *item, const stash_stored *stored)
+void stash_item_take_stored(stash_item *item, const stash_stored *stored)
 {
     item->stored = *stored;
     item->type = stored->type;
@@ -25,52 +32,160 @@ static void take_found(stash_item *item, const stash_stored *stored)
         item->row_items *= stored->shape[i];
 }
 
-static stash_status follow(stash_catalog *catalog, stash_item *item,
-                           const stash_reference *reference, stash_error *err)
+bool stash_item_enter(stash_item *item, const stash_reference *reference)
 {
-    const stash_part *from = item->part;
-    STASH_TRY(stash_catalog_target(catalog, from, reference, &item->part, err));
+    const stash_part *part = item->part;
+    item->via = reference;
     item->index = 0;
-    if (reference->key.data ? stash_keys_find(&item->part->keys, reference->key, &item->index)
-                            : item->part->count == 1)
+    if (reference->dtype != STASH_AS_STORED && !item->natural)
+        item->natural = stash_type_of(reference->dtype);
+    stash_window *last = reference->window;
+    while (last && last->next)
+        last = last->next;
+    if (last && item->windows)
+        last->next = item->windows;
+    if (last)
+        item->windows = reference->window;
+    if (reference->address.data ||
+        (part->count == 1 && (part->keys.count == 0 || !reference->key.data)))
+        return true;
+    return reference->key.data && stash_keys_find(&part->keys, reference->key, &item->index);
+}
+
+typedef struct search {
+    stash_catalog *catalog;
+    stash_want want;
+    stash_arena *arena;
+    stash_error *err;
+} search;
+
+static stash_status take_array(const search *s, stash_item *item, const stash_stored *stored)
+{
+    stash_item_take_stored(item, stored);
+    stash_status status = item->field ? stash_item_select_member(item, s->arena, s->err) : STASH_OK;
+    if (status == STASH_NO_KEY && s->want == STASH_WANT_ROWS) {
+        item->rows = 0;
         return STASH_OK;
-    return stash_fail(err, STASH_CORRUPT, "%s: it lacks an item that %s says it holds",
-                      item->part->file->path, from->file->path);
+    }
+    STASH_TRY(status);
+    if (!item->natural)
+        item->natural = item->type;
+    return item->windows ? stash_item_crop(item, s->arena, s->err) : STASH_OK;
+}
+
+/* Leaves `item->leaf` set if there is further to go. */
+static stash_status take_record(const search *s, stash_item *item, const stash_value *record)
+{
+    const stash_format *format = item->part->format;
+    if (!item->field && s->want != STASH_WANT_VALUE)
+        item->field = format->default_field;
+    if (item->field && format->default_field && strcmp(item->field, format->default_field) == 0)
+        item->pad = format->default_pad;
+    const stash_value *value;
+    stash_status status = stash_item_select_field(item, record, &value, s->err);
+    if (status == STASH_NO_KEY && s->want == STASH_WANT_ROWS)
+        return STASH_OK;
+    STASH_TRY(status);
+    if (value->kind == STASH_KIND_LEAF) {
+        item->leaf = value->leaf;
+        return STASH_OK;
+    }
+    if (s->want == STASH_WANT_ARRAY) {
+        stash_stored stored;
+        STASH_TRY(stash_value_as_array(item, value, s->arena, &stored, s->err));
+        return take_array(s, item, &stored);
+    }
+    bool is_list = value->kind == STASH_KIND_LIST || value->kind == STASH_KIND_TUPLE;
+    item->rows = is_list ? value->count : value->kind != STASH_KIND_NONE;
+    item->value = stash_arena_copy(s->arena, value, sizeof *value);
+    return item->value ? STASH_OK : stash_fail_memory(s->err);
+}
+
+/* `goes_on` is whether the target's format must now be asked. */
+static stash_status follow(const search *s, stash_item *item, const stash_reference *reference,
+                           bool *goes_on)
+{
+    *goes_on = s->want != STASH_WANT_ROWS || item->field || item->windows ||
+               !stash_stated_rows(reference, &item->rows);
+    if (!*goes_on)
+        return STASH_OK;
+    const stash_part *from = item->part;
+    const stash_part *target;
+    STASH_TRY(stash_catalog_target(s->catalog, from, reference, s->arena, &target, s->err));
+    STASH_TRY(stash_check_repeats(s->catalog, target, s->err));
+    item->part = target;
+    *goes_on = stash_item_enter(item, reference);
+    item->is_absent = !*goes_on;
+    if (*goes_on || (reference->is_optional && s->want != STASH_WANT_ARRAY))
+        return STASH_OK;
+    if (reference->is_optional)
+        return stash_fail(s->err, STASH_NO_KEY, "%s: it has no array for this item",
+                          target->file->path);
+    return stash_fail(s->err, STASH_CORRUPT, "%s: it lacks an item that %s says it holds",
+                      target->file->path, from->file->path);
+}
+
+static stash_status take_leaf(const search *s, stash_item *item, bool *goes_on)
+{
+    const stash_leaf *leaf = item->leaf;
+    item->leaf = NULL;
+    if (leaf->reference)
+        return follow(s, item, leaf->reference, goes_on);
+    if (leaf->found)
+        return take_array(s, item, leaf->found);
+    if (s->want == STASH_WANT_ROWS && leaf->refusal->status == STASH_UNSUPPORTED)
+        return STASH_OK;
+    if (s->err)
+        *s->err = *leaf->refusal;
+    return leaf->refusal->status;
+}
+
+static stash_status ask(const search *s, stash_item *item, stash_locator *locator, bool *goes_on)
+{
+    const stash_part *part = item->part;
+    if (!part->format->locate)
+        return take_array(s, item, &part->single);
+    locator->index = item->index;
+    locator->via = item->via;
+    STASH_TRY(part->format->locate(part, locator, s->err));
+    if (locator->answer == STASH_FETCH)
+        return STASH_OK;
+    locator->fetched = NULL;
+    locator->fetch_size = 0;
+    if (locator->answer == STASH_FOUND)
+        return take_array(s, item, &locator->found);
+    if (locator->answer == STASH_RECORD) {
+        STASH_TRY(take_record(s, item, &locator->record));
+        *goes_on = item->leaf != NULL;
+        return STASH_OK;
+    }
+    const stash_reference *kept = stash_arena_copy(s->arena, &locator->reference, sizeof *kept);
+    return kept ? follow(s, item, kept, goes_on) : stash_fail_memory(s->err);
 }
 
 /* Asks formats until the item is found, or bytes must be fetched. */
-static stash_status advance(stash_catalog *catalog, stash_item *item, stash_locator *locator,
-                            stash_error *err)
+static stash_status advance(const search *s, stash_item *item, stash_locator *locator)
 {
     for (int hops = 0; hops < MOST_HOPS; hops++) {
-        const stash_part *part = item->part;
-        locator->index = item->index;
+        bool goes_on = false;
         locator->answer = STASH_FOUND;
-        if (!part->format->locate) {
-            take_found(item, &part->single);
+        STASH_TRY(item->leaf ? take_leaf(s, item, &goes_on) : ask(s, item, locator, &goes_on));
+        if (!goes_on)
             return STASH_OK;
-        }
-        STASH_TRY(part->format->locate(part, locator, err));
-        if (locator->answer == STASH_FOUND)
-            take_found(item, &locator->found);
-        if (locator->answer != STASH_REFER)
-            return STASH_OK;
-        STASH_TRY(follow(catalog, item, &locator->reference, err));
-        locator->fetched = NULL;
-        locator->fetch_size = 0;
     }
-    return stash_fail(err, STASH_CORRUPT, "%s: its references go round in a circle",
+    return stash_fail(s->err, STASH_CORRUPT, "%s: its references go round in a circle",
                       item->part->file->path);
 }
 
-static stash_status locate_some(stash_catalog *catalog, stash_item *items, size_t count,
-                                stash_arena *arena, stash_arena *fetched, stash_error *err)
+static stash_status locate_some(const search *s, stash_item *items, size_t count,
+                                stash_arena *fetched)
 {
+    stash_error *err = s->err;
     stash_locator locators[AT_ONCE];
     size_t waiting[AT_ONCE];
     stash_read reads[AT_ONCE];
     for (size_t i = 0; i < count; i++) {
-        locators[i] = (stash_locator){.arena = arena};
+        locators[i] = (stash_locator){.arena = s->arena};
         waiting[i] = i;
     }
     while (count > 0) {
@@ -78,7 +193,7 @@ static stash_status locate_some(stash_catalog *catalog, stash_item *items, size_
         for (size_t i = 0; i < count; i++) {
             stash_item *item = &items[waiting[i]];
             stash_locator *locator = &locators[waiting[i]];
-            STASH_TRY(stash_item_blame(item, advance(catalog, item, locator, err), err));
+            STASH_TRY(stash_item_blame(item, advance(s, item, locator), err));
             if (locator->answer != STASH_FETCH)
                 continue;
             stash_file *file = item->part->file;
@@ -100,70 +215,30 @@ static stash_status locate_some(stash_catalog *catalog, stash_item *items, size_
     return STASH_OK;
 }
 
-stash_status stash_locate(stash_catalog *catalog, stash_item *items, size_t count,
+stash_status stash_locate(stash_catalog *catalog, stash_item *items, size_t count, stash_want want,
                           stash_arena *arena, stash_error *err)
 {
+    search s = {catalog, want, arena, err};
     for (size_t done = 0; done < count; done += AT_ONCE) {
         stash_arena fetched = {0};
-        stash_status status = locate_some(catalog, items + done, stash_min(AT_ONCE, count - done),
-                                          arena, &fetched, err);
+        stash_status status =
+            locate_some(&s, items + done, stash_min(AT_ONCE, count - done), &fetched);
         stash_arena_free(&fetched);
         STASH_TRY(status);
     }
     return STASH_OK;
 }
 
-/* A name may itself hold a slash, so whole names are tried before nested ones. */
-static const stash_field *find_member(const stash_type *record, const char *name, size_t *offset)
+stash_status stash_check_repeats(stash_catalog *catalog, const stash_part *part, stash_error *err)
 {
-    for (size_t i = 0; name[0] && i < record->field_count; i++) {
-        if (strcmp(record->fields[i].name, name) == 0) {
-            *offset += record->fields[i].offset;
-            return &record->fields[i];
-        }
+    for (const stash_repeat *repeat = part->repeats; repeat; repeat = repeat->next) {
+        stash_arena arena = {0};
+        stash_item item = {.part = part, .leaf = &(stash_leaf){.reference = repeat->reference}};
+        stash_status status = stash_locate(catalog, &item, 1, STASH_WANT_ARRAY, &arena, NULL);
+        stash_arena_free(&arena);
+        bool overruns = status == STASH_CORRUPT && item.stored.type;
+        if (!overruns)
+            return stash_fail(err, repeat->error.status, "%s", repeat->error.message);
     }
-    for (size_t i = 0; i < record->field_count; i++) {
-        const stash_field *field = &record->fields[i];
-        size_t size = strlen(field->name);
-        if (field->rank == 0 && strncmp(name, field->name, size) == 0 && name[size] == '/') {
-            *offset += field->offset;
-            return find_member(field->type, name + size + 1, offset);
-        }
-    }
-    return NULL;
-}
-
-stash_status stash_item_select_field(stash_item *item, const char *field, stash_arena *arena,
-                                     stash_error *err)
-{
-    if (!field)
-        return STASH_OK;
-    const char *path = item->part->file->path;
-    const stash_field *member = find_member(item->type, field, &item->member_offset);
-    if (!member)
-        return stash_item_blame(item,
-                                stash_fail(err, STASH_NO_KEY, "%s: no field \"%s\" in %s", path,
-                                           field, item->type->name),
-                                err);
-    size_t rank = (size_t)item->rank + (size_t)member->rank;
-    STASH_TRY(stash_check_limit(STASH_LIMIT_RANK, rank, path, err));
-    uint64_t *shape = stash_arena_alloc(arena, rank, sizeof *shape);
-    if (!shape)
-        return stash_fail_memory(err);
-    memcpy(shape, item->shape, (size_t)item->rank * sizeof *shape);
-    memcpy(shape + item->rank, member->shape, (size_t)member->rank * sizeof *shape);
-    item->type = member->type;
-    item->item_values = member->count;
-    if (item->rank == 0 && member->rank > 0) {
-        /* The one record's member is the whole array, and lies plainly within it. */
-        stash_stored inner = item->stored;
-        inner.start += item->member_offset;
-        inner.type = member->type;
-        inner.rank = member->rank;
-        inner.shape = shape;
-        take_found(item, &inner);
-    }
-    item->rank = (int)rank;
-    item->shape = shape;
     return STASH_OK;
 }

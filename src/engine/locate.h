@@ -4,29 +4,47 @@
 
 #include "engine/catalog.h"
 
+typedef enum stash_want {
+    STASH_WANT_ARRAY,
+    STASH_WANT_VALUE, /* a record, or a field that is no array, is left as it is */
+    STASH_WANT_ROWS   /* only `rows`, which is 0 if the field is missing */
+} stash_want;
+
 typedef struct stash_item {
-    /* The caller sets these. Following a reference moves the first two. */
+    /* The caller sets these, and locating moves them along. */
     const stash_part *part;
     size_t index;
     stash_text key; /* for messages; may have no data */
+    const char *field;
+    const stash_leaf *leaf; /* of a record in `part`, instead of `index` */
+    const stash_reference *via;
+    stash_window *windows; /* innermost first */
 
+    const stash_value *value; /* if it is no array; then nothing below is set */
+    bool is_absent;           /* likewise: an optional leaf that its file lacks */
     stash_stored stored;
     uint64_t rows;      /* 1 for a 0-d array */
     uint64_t row_items; /* of the stored type */
     /* What a read gives: the stored array, or one member of each of its packed records. */
     const stash_type *type;
+    const stash_type *natural; /* `type`, unless a reference asks for another */
     int rank;
     const uint64_t *shape;
     size_t member_offset;
     size_t item_values;
+    double pad;
+    const struct stash_crop *crop; /* window.h; if set, `stored` is of the whole array */
 } stash_item;
 
-/* What the items point to is put in the arena. */
-stash_status stash_locate(stash_catalog *catalog, stash_item *items, size_t count,
+/* What the items point to is put in the arena, which also keeps the files that they alone use. */
+stash_status stash_locate(stash_catalog *catalog, stash_item *items, size_t count, stash_want want,
                           stash_arena *arena, stash_error *err);
-/* Does nothing for a NULL field. */
-stash_status stash_item_select_field(stash_item *item, const char *field, stash_arena *arena,
-                                     stash_error *err);
+/* Fails if any of the part's repeated keys names an array too. */
+stash_status stash_check_repeats(stash_catalog *catalog, const stash_part *part, stash_error *err);
+/* Points an item into `item->part`, the file that the reference names. False if that lacks the key.
+ */
+bool stash_item_enter(stash_item *item, const stash_reference *reference);
+void stash_item_take_stored(stash_item *item, const stash_stored *stored);
 /* Adds the item's key to the message of a failure, and passes the status on. */
 stash_status stash_item_blame(const stash_item *item, stash_status status, stash_error *err);
 

@@ -87,7 +87,8 @@ static stash_status open_as_detected(stash_part *part, const stash_entry *entry,
                          .size = part->file->size,
                          .head = head,
                          .head_size = stash_min(part->file->size, STASH_HEAD_SIZE),
-                         .hints = &entry->hints};
+                         .hints = &entry->hints,
+                         .worker = entry->worker};
     /* Single bytes that the caller insists are raw may really be markup. */
     const stash_hints *hints = &entry->hints;
     bool may_be_text = hints->format == &stash_format_raw && hints->type && hints->type->size == 1;

@@ -9,8 +9,9 @@ typedef struct stash_entry {
     const char *base; /* the folder that it was found under, or NULL */
     stash_io io;
     stash_hints hints;
-    bool is_unnamed;  /* `path` only stands in for a name */
-    bool is_optional; /* if no format knows it, the part is NULL rather than an error */
+    stash_worker *worker; /* may be NULL */
+    bool is_unnamed;      /* `path` only stands in for a name */
+    bool is_optional;     /* if no format knows it, the part is NULL rather than an error */
 } stash_entry;
 
 stash_status stash_part_open(stash_part **part, const stash_entry *entry, bool may_map,

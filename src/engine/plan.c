@@ -1,5 +1,7 @@
 #include "engine/plan.h"
 
+#include "engine/window.h"
+
 /* A larger piece is read: that costs little more, and is safe and quick when the cache is cold. */
 #define MOST_GATHERED (256 * STASH_KIB)
 /* A lone piece is not probed, so it may touch only a page or two of a mapping. */
@@ -51,11 +53,15 @@ static void map_rows(stash_binding *binding)
 static stash_status prepare_bindings(const stash_plan *plan, stash_error *err)
 {
     bool may_map = plan->request->may_map && plan->piece_count > 1;
+    const stash_file *checked = NULL;
     for (size_t i = 0; i < plan->binding_count; i++) {
         stash_binding *binding = &plan->bindings[i];
-        if (i == 0 || file_of(binding) != file_of(binding - 1))
+        if (binding->item->stored.chunk.codec == STASH_CODEC_MEMORY)
+            continue;
+        if (file_of(binding) != checked)
             STASH_TRY(
                 stash_item_blame(binding->item, stash_file_check(file_of(binding), err), err));
+        checked = file_of(binding);
         const stash_stored *stored = &binding->item->stored;
         bool is_scattered =
             stored->order == STASH_ORDER_COLUMNS && stored->chunk.codec == STASH_CODEC_NONE;
@@ -74,6 +80,11 @@ static bool can_gather(const stash_piece *piece)
 static bool can_fetch(const stash_piece *piece)
 {
     return piece->binding->is_direct;
+}
+
+static bool needs_decoding(const stash_piece *piece)
+{
+    return piece->binding->item->stored.chunk.codec > STASH_CODEC_DEFLATE;
 }
 
 /* Moves the pieces that pass to the front, and counts them. */
@@ -125,13 +136,22 @@ static stash_status run_routes(const stash_plan *plan, stash_error *err)
     count = partition(pieces, left, can_fetch);
     if (count > 0)
         STASH_TRY(stash_fetch(plan->request, pieces, count, err));
+    pieces += count;
+    left -= count;
+    count = partition(pieces, left, needs_decoding);
+    if (count > 0)
+        STASH_TRY(stash_decode(plan->request, pieces, count, err));
     return count < left ? stash_walk(run, pieces + count, left - count, err) : STASH_OK;
 }
 
 stash_status stash_plan_run(stash_plan *plan, stash_error *err)
 {
-    stash_status status = prepare_bindings(plan, err);
-    if (status == STASH_OK)
+    bool has_crops = false;
+    for (size_t i = 0; i < plan->binding_count; i++)
+        has_crops |= plan->bindings[i].item->crop != NULL;
+    stash_status status =
+        has_crops ? stash_plan_run_cropped(plan, err) : prepare_bindings(plan, err);
+    if (status == STASH_OK && !has_crops)
         status = run_routes(plan, err);
     plan->binding_count = plan->piece_count = 0;
     return status;

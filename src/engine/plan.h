@@ -1,7 +1,8 @@
 /* Every read is a list of pieces: rows of an item, and where they go. Running the plan sends each
- * piece down one of three routes, on the pool:
+ * piece down one of four routes, on the pool:
  *   gather.c  small pieces in the page cache, straight from a mapping;
  *   fetch.c   other pieces that are a range of a file, by reads that are sorted and joined;
+ *   decode.c  those that a codec turns into rows, such as lilcom;
  *   walk.c    the rest (deflated, column-major or packed), through a moving window. */
 #ifndef STASH_ENGINE_PLAN_H
 #define STASH_ENGINE_PLAN_H
@@ -45,12 +46,14 @@ static inline void stash_plan_add(stash_plan *plan, const stash_binding *binding
 stash_status stash_read_rows(const stash_request *request, const stash_item *item, uint64_t row,
                              uint64_t rows, const stash_result *result, stash_error *err);
 
-/* ---- The routes. The last two reorder their pieces. ---- */
+/* ---- The routes. All but the first reorder their pieces. ---- */
 
 stash_status stash_gather(const stash_run *run, const stash_piece *pieces, size_t count,
                           stash_error *err);
 stash_status stash_fetch(const stash_request *request, stash_piece *pieces, size_t count,
                          stash_error *err);
+stash_status stash_decode(const stash_request *request, stash_piece *pieces, size_t count,
+                          stash_error *err);
 stash_status stash_walk(const stash_run *run, stash_piece *pieces, size_t count, stash_error *err);
 
 /* Checks each chunk whose checksum has not yet held for its file as that is now. A deflated chunk

@@ -19,6 +19,7 @@ stash_status stash_request_init(stash_request *request, stash_catalog *catalog,
     request->run =
         (stash_run){stays_on_caller ? 1 : threads, ours->progress, ours->progress_context};
     request->catalog = catalog;
+    request->lilcom = catalog->options.lilcom;
     request->subject = catalog->entries[0].path;
     request->normalizes = ours->normalize == STASH_NORMALIZE_DEFAULT
                               ? normalizes_by_default
@@ -67,6 +68,18 @@ stash_status stash_array_detach(stash_array *array, stash_mapping *mapping, stas
     if (mapping)
         stash_mapping_retain(mapping);
     ((owner *)array->owner)->mapping = mapping;
+    return STASH_OK;
+}
+
+stash_status stash_array_detach_with(stash_array *array, const char *text, const char **copy,
+                                     stash_error *err)
+{
+    char *room = add_owner(array, strlen(text) + 1);
+    if (!room) {
+        *array = (stash_array){0};
+        return stash_fail_memory(err);
+    }
+    *copy = memcpy(room, text, strlen(text) + 1);
     return STASH_OK;
 }
 

@@ -11,6 +11,7 @@ typedef struct stash_request {
     stash_catalog *catalog;
     const char *subject; /* the file that messages about the call name */
     bool normalizes;
+    stash_lilcom_mode lilcom;
     /* Mapped pages are shared and can be reclaimed, but they count as the process's memory. */
     bool may_map;       /* for small reads, which leave their pages mapped */
     bool keeps_scanned; /* large reads leave theirs too, so that the next pass need not fault */
@@ -46,6 +47,9 @@ stash_status stash_array_describe(stash_array *array, const stash_type *type, in
  */
 stash_status stash_array_detach(stash_array *array, stash_mapping *mapping, stash_error *err);
 
+/* The same with no mapping, where the owner keeps a copy of `text` too. */
+stash_status stash_array_detach_with(stash_array *array, const char *text, const char **copy,
+                                     stash_error *err);
 /* Clips as NumPy does; afterwards 0 <= start <= stop <= rows. */
 void stash_clip_slice(int64_t *start, int64_t *stop, uint64_t rows);
 

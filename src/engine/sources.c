@@ -141,6 +141,68 @@ static stash_status add(const expansion *x, const char *path, const char *base, 
                : stash_fail_memory(x->err);
 }
 
+/* Lists "a/features.*.tar" for "a/features.000012.tar", each once. */
+static stash_status list_series(const expansion *x, const stash_paths *files,
+                                const char *const **list)
+{
+    stash_keys found = {0};
+    stash_buffer text = {0};
+    stash_status status = STASH_OK;
+    for (size_t i = 0; status == STASH_OK && i < stash_paths_count(files); i++) {
+        const char *path = stash_paths_at(files, i);
+        const char *dot = strchr(stash_path_name(path), '.');
+        size_t digits = dot ? strspn(dot + 1, "0123456789") : 0;
+        size_t position;
+        bool is_new;
+        text.size = 0;
+        if (digits > 0 && dot[1 + digits] == '.')
+            status =
+                stash_buffer_print(&text, "%.*s.*%s", (int)(dot - path), path, dot + 1 + digits)
+                    ? stash_keys_add(&found, (stash_text){(const char *)text.data, text.size},
+                                     &position, &is_new, x->err)
+                    : stash_fail_memory(x->err);
+    }
+    const char **copies =
+        (const char **)stash_arena_alloc(x->arena, found.count + 1, sizeof(const char *));
+    bool is_copied = copies != NULL;
+    for (size_t i = 0; is_copied && i < found.count; i++)
+        is_copied =
+            (copies[i] = stash_arena_string(x->arena, stash_keys_at(&found, i).data)) != NULL;
+    *list = copies;
+    stash_buffer_free(&text);
+    stash_keys_free(&found);
+    return is_copied ? status : stash_fail_memory(x->err);
+}
+
+/* How deep a manifest lies that stands for its folder; SIZE_MAX for any other file. */
+static size_t leader_depth(const char *path, const stash_hints *hints)
+{
+    const stash_format *format = stash_format_leading(path);
+    if (!format || hints->type || (hints->format && hints->format != format))
+        return SIZE_MAX;
+    size_t depth = 0;
+    for (; *path; path++)
+        depth += *path == '/';
+    return depth;
+}
+
+/* Those nearest the top; deeper ones are usually splits or backups of them. */
+static stash_status pick_leaders(const expansion *x, const stash_paths *files, const char *base)
+{
+    size_t least = SIZE_MAX;
+    for (size_t i = 0; i < stash_paths_count(files); i++)
+        least = stash_min(least, leader_depth(stash_paths_at(files, i), &x->model->hints));
+    if (least == SIZE_MAX)
+        return STASH_OK;
+    stash_entry model = *x->model;
+    expansion led = {x->entries, &model, x->arena, x->err};
+    STASH_TRY(list_series(x, files, &model.hints.siblings));
+    for (size_t i = 0; i < stash_paths_count(files); i++)
+        if (leader_depth(stash_paths_at(files, i), &model.hints) == least)
+            STASH_TRY(add(&led, stash_paths_at(files, i), base, false));
+    return STASH_OK;
+}
+
 static stash_status pick_data(const expansion *x, const stash_paths *files, const char *base,
                               stash_buffer *indexes)
 {
@@ -169,6 +231,10 @@ static stash_status pick_data(const expansion *x, const stash_paths *files, cons
             !stash_buffer_append(indexes, (const void *)&path, sizeof path))
             return stash_fail_memory(x->err);
     }
+    size_t before = x->entries->size;
+    STASH_TRY(pick_leaders(x, files, base));
+    if (x->entries->size > before)
+        return STASH_OK;
     /* Where no name tells, the content may. */
     for (size_t i = 0; i < stash_paths_count(files); i++) {
         const char *path = stash_paths_at(files, i);

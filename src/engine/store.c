@@ -6,11 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const stash_place *place_at(const stash_store *store, size_t position)
-{
-    return (const stash_place *)store->places.data + position;
-}
-
 static const char *subject(const stash_store *store)
 {
     const stash_catalog *catalog = store->catalog;
@@ -26,7 +21,7 @@ static stash_status add_item(stash_store *store, stash_text key, stash_place pla
     STASH_TRY(stash_keys_add(&store->keys, key, &position, &is_new, err));
     if (!is_new)
         return stash_fail(err, STASH_INVALID, "the key \"%.*s\" is repeated: it is in %s and in %s",
-                          STASH_SHOW(key), place_at(store, position)->part->file->path,
+                          STASH_SHOW(key), stash_store_place(store, position).part->file->path,
                           place.part->file->path);
     return stash_buffer_append(&store->places, &place, sizeof place) ? STASH_OK
                                                                      : stash_fail_memory(err);
@@ -55,7 +50,7 @@ static stash_status offer(builder *b, stash_text key, stash_place place)
 
 static bool is_one_array(const stash_part *part)
 {
-    return part->keys.count == 0 && part->count == 1;
+    return part->keys.count == 0 && part->count == 1 && !part->is_numbered;
 }
 
 static stash_text stem_of(const stash_entry *entry)
@@ -88,15 +83,21 @@ static stash_status count_stems(builder *b)
     return STASH_OK;
 }
 
-static stash_status add_one_array(builder *b, const stash_entry *entry, const stash_part *part)
+static stash_status offer_numbered(builder *b, stash_place place)
 {
     char number[24];
+    return offer(b, (stash_text){number, (size_t)snprintf(number, sizeof number, "%zu", b->seen)},
+                 place);
+}
+
+static stash_status add_one_array(builder *b, const stash_entry *entry, const stash_part *part)
+{
     stash_text key = stem_of(entry);
     size_t position;
-    if (entry->is_unnamed) {
-        key = (stash_text){number, (size_t)snprintf(number, sizeof number, "%zu", b->seen)};
-    } else if (stash_keys_find(&b->stems, key, &position) &&
-               ((const size_t *)b->stem_uses.data)[position] > 1) {
+    if (entry->is_unnamed)
+        return offer_numbered(b, (stash_place){part, 0});
+    if (stash_keys_find(&b->stems, key, &position) &&
+        ((const size_t *)b->stem_uses.data)[position] > 1) {
         bool is_under_base = entry->base && b->store->catalog->source_count == 1;
         const char *relative =
             entry->path + (is_under_base ? strlen(entry->base) : b->common_folder);
@@ -140,7 +141,8 @@ static stash_status add_indexed(builder *b, const stash_part *index, stash_arena
         return stash_fail_memory(b->err);
     for (size_t i = 0; i < index->count; i++)
         items[i] = (stash_item){.part = index, .index = i, .key = stash_keys_at(&index->keys, i)};
-    STASH_TRY(stash_locate(b->store->catalog, items, index->count, scratch, b->err));
+    STASH_TRY(
+        stash_locate(b->store->catalog, items, index->count, STASH_WANT_ARRAY, scratch, b->err));
     qsort(items, index->count, sizeof *items, compare_by_file);
     for (size_t i = 0; i < index->count; i++) {
         if (i == 0 || items[i].part != items[i - 1].part)
@@ -152,6 +154,7 @@ static stash_status add_indexed(builder *b, const stash_part *index, stash_arena
 
 static stash_status add_part(builder *b, const stash_entry *entry, const stash_part *part)
 {
+    STASH_TRY(stash_check_repeats(b->store->catalog, part, b->err));
     STASH_TRY(add_metadata(b, part));
     if (is_one_array(part))
         return add_one_array(b, entry, part);
@@ -161,8 +164,17 @@ static stash_status add_part(builder *b, const stash_entry *entry, const stash_p
         stash_arena_free(&scratch);
         return status;
     }
-    for (size_t i = 0; i < part->count; i++)
-        STASH_TRY(offer(b, stash_keys_at(&part->keys, i), (stash_place){part, i}));
+    const stash_catalog *catalog = b->store->catalog;
+    if (catalog->count == 1 && !catalog->options.prefix && !part->is_numbered) {
+        b->store->only = part;
+        b->store->keys = part->keys;
+        return STASH_OK;
+    }
+    for (size_t i = 0; i < part->count; i++) {
+        stash_place place = {part, i};
+        STASH_TRY(part->is_numbered ? offer_numbered(b, place)
+                                    : offer(b, stash_keys_at(&part->keys, i), place));
+    }
     return STASH_OK;
 }
 
@@ -237,7 +249,7 @@ stash_status stash_store_select(stash_store **selection, const stash_store *stor
         status = resolve(store, positions[i], &position, err);
         if (status == STASH_OK)
             status = add_item(made, stash_keys_at(&store->keys, position),
-                              *place_at(store, position), err);
+                              stash_store_place(store, position), err);
     }
     return hand_over(selection, made, status);
 }
@@ -277,7 +289,8 @@ void stash_store_close(stash_store *store)
     if (!store)
         return;
     stash_catalog_release(store->catalog);
-    stash_keys_free(&store->keys);
+    if (!store->only)
+        stash_keys_free(&store->keys);
     stash_buffer_free(&store->places);
     stash_free(store);
 }
@@ -303,7 +316,9 @@ stash_status stash_store_index(const stash_store *store, const char *key, size_t
 {
     size_t found = 0;
     stash_text text = {key, size};
-    bool is_there = stash_keys_find(&store->keys, text, &found);
+    const stash_format *format = store->catalog->parts[0]->format;
+    bool is_there = stash_keys_find(&store->keys, text, &found) ||
+                    (format->alias && stash_keys_find(&store->keys, format->alias(text), &found));
     *position = (int64_t)found;
     return is_there ? STASH_OK
                     : stash_fail(err, STASH_NO_KEY, "%s: no key \"%.*s\"", subject(store),
@@ -325,17 +340,17 @@ const stash_value *stash_store_metadata(const stash_store *store)
     return &store->metadata;
 }
 
-stash_status stash_store_locate(const stash_store *store, const int64_t *positions, int64_t first,
-                                size_t count, stash_item *items, stash_arena *arena,
-                                stash_error *err)
+stash_status stash_store_items(const stash_store *store, const int64_t *positions, int64_t first,
+                               size_t count, const char *field, stash_item *items, stash_error *err)
 {
     for (size_t i = 0; i < count; i++) {
         size_t position;
         STASH_TRY(resolve(store, positions ? positions[i] : first + (int64_t)i, &position, err));
-        const stash_place *place = place_at(store, position);
-        items[i] = (stash_item){.part = place->part,
-                                .index = place->index,
-                                .key = stash_keys_at(&store->keys, position)};
+        stash_place place = stash_store_place(store, position);
+        items[i] = (stash_item){.part = place.part,
+                                .index = place.index,
+                                .key = stash_keys_at(&store->keys, position),
+                                .field = field};
     }
-    return stash_locate(store->catalog, items, count, arena, err);
+    return STASH_OK;
 }

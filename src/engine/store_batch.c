@@ -6,17 +6,31 @@ typedef struct window {
     int64_t stop;
 } window;
 
+/* An empty list, and an empty array in lilcom or Kaldi, have lost their type or their other
+ * extents. */
+static bool is_shapeless(const stash_item *item)
+{
+    stash_codec codec = item->stored.chunk.codec;
+    return item->rank > 0 && item->stored.shape[0] == 0 &&
+           (codec == STASH_CODEC_MEMORY || codec == STASH_CODEC_LILCOM ||
+            item->part->format == &stash_format_ark);
+}
+
 static stash_status shape_batch(const stash_call *c, const window *windows, const stash_type **type,
                                 int *rank, uint64_t *shape, stash_error *err)
 {
     const stash_item *first = c->items;
+    while (first + 1 < c->items + c->count && is_shapeless(first))
+        first++;
     stash_type_set types = {0};
     shape[0] = c->count;
     shape[1] = 0;
     *rank = 2;
     for (size_t i = 0; i < c->count; i++) {
         const stash_item *item = &c->items[i];
-        if (!stash_type_set_add(&types, item->type) || item->rank != first->rank ||
+        if (is_shapeless(item))
+            continue;
+        if (!stash_type_set_add(&types, item->natural) || item->rank != first->rank ||
             (item->rank > 1 && !stash_shape_equal(item->shape + 1, item->rank - 1, first->shape + 1,
                                                   first->rank - 1)))
             return stash_fail(err, STASH_INVALID,
@@ -30,16 +44,20 @@ static stash_status shape_batch(const stash_call *c, const window *windows, cons
     }
     for (int axis = 1; c->count > 0 && axis < first->rank; axis++)
         shape[(*rank)++] = first->shape[axis];
-    *type = types.common ? types.common : stash_type_of(STASH_FLOAT32);
+    *type = types.common   ? types.common
+            : c->count > 0 ? first->natural
+                           : stash_type_of(STASH_FLOAT32);
     return STASH_OK;
 }
 
 /* One element of padding, in at most 16 bytes. `is_zero` leaves them unset. */
-static stash_status make_pad(const stash_request *request, const stash_type *type, uint8_t *element,
+static stash_status make_pad(const stash_call *c, const stash_type *type, uint8_t *element,
                              bool *is_zero, stash_error *err)
 {
     static const double zero = 0;
-    const double *pad = request->options.pad;
+    const stash_request *request = &c->request;
+    const double *pad =
+        request->options.pad || c->count == 0 ? request->options.pad : &c->items->pad;
     *is_zero = !pad || stash_load_le(pad, sizeof *pad) == stash_load_le(&zero, sizeof zero);
     if (*is_zero)
         return STASH_OK;
@@ -48,7 +66,8 @@ static stash_status make_pad(const stash_request *request, const stash_type *typ
         stash_cast_with(stash_kernels_get(), element, type->dtype, pad, STASH_FLOAT64, 1);
         stash_cast_with(stash_kernels_get(), &kept, STASH_FLOAT64, element, type->dtype, 1);
     }
-    if (kept != *pad && !stash_is_float(type->dtype) && !stash_is_complex(type->dtype))
+    if (request->options.pad && kept != *pad && !stash_is_float(type->dtype) &&
+        !stash_is_complex(type->dtype))
         return stash_fail(err, STASH_INVALID, "%s: %s cannot be padded with %g", request->subject,
                           type->name, *pad);
     return STASH_OK;
@@ -70,7 +89,7 @@ static stash_status fill_batch(const stash_call *c, const window *windows,
 {
     uint8_t pad[16] = {0};
     bool pad_is_zero;
-    STASH_TRY(make_pad(&c->request, result->type, pad, &pad_is_zero, err));
+    STASH_TRY(make_pad(c, result->type, pad, &pad_is_zero, err));
     stash_plan plan;
     STASH_TRY(stash_plan_init(&plan, &c->request, c->count, c->count, err));
     for (size_t i = 0; i < c->count && result->row_size > 0; i++) {
@@ -117,7 +136,8 @@ stash_status stash_store_batch(const stash_store *store, const int64_t *position
 {
     stash_array_clear(result, options);
     stash_call c;
-    stash_status status = stash_call_begin(&c, store, positions, count, options, err);
+    stash_status status =
+        stash_call_begin(&c, store, positions, count, STASH_WANT_ARRAY, options, err);
     return stash_call_end(
         &c, status == STASH_OK ? read_batch(&c, starts, stops, result, lengths, err) : status);
 }

@@ -15,7 +15,10 @@ typedef struct stash_call {
 
 /* End it afterwards, also on failure. Ending passes `status` on. */
 stash_status stash_call_begin(stash_call *c, const stash_store *store, const int64_t *positions,
-                              size_t count, const stash_read_options *options, stash_error *err);
+                              size_t count, stash_want want, const stash_read_options *options,
+                              stash_error *err);
+/* Its second half, for a call whose request and items are set up. */
+stash_status stash_call_locate(stash_call *c, stash_want want, stash_error *err);
 stash_status stash_call_end(stash_call *c, stash_status status);
 
 /* Rows of its first item. */

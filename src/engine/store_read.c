@@ -1,8 +1,12 @@
 /* Describing a Store's items, and reading rows of one. */
 #include "engine/store_call.h"
 
+#include "codecs/kaldi.h"
+#include "engine/window.h"
+
 stash_status stash_call_begin(stash_call *c, const stash_store *store, const int64_t *positions,
-                              size_t count, const stash_read_options *options, stash_error *err)
+                              size_t count, stash_want want, const stash_read_options *options,
+                              stash_error *err)
 {
     c->arena = (stash_arena){0};
     c->count = count;
@@ -10,13 +14,18 @@ stash_status stash_call_begin(stash_call *c, const stash_store *store, const int
     c->items = count == 1 ? &c->lone : stash_arena_alloc(&c->arena, count, sizeof *c->items);
     if (!c->items)
         return stash_fail_memory(err);
-    STASH_TRY(stash_store_locate(store, positions, 0, count, c->items, &c->arena, err));
-    for (size_t i = 0; i < count; i++)
-        STASH_TRY(stash_item_select_field(&c->items[i], c->request.options.field, &c->arena, err));
-    if (count > 0)
+    STASH_TRY(
+        stash_store_items(store, positions, 0, count, c->request.options.field, c->items, err));
+    return stash_call_locate(c, want, err);
+}
+
+stash_status stash_call_locate(stash_call *c, stash_want want, stash_error *err)
+{
+    STASH_TRY(stash_locate(c->request.catalog, c->items, c->count, want, &c->arena, err));
+    if (c->count > 0)
         c->request.subject = c->items[0].part->file->path;
     /* Whoever reads one item at a time may be streaming them all. */
-    c->request.may_map = count > 1;
+    c->request.may_map = c->count > 1;
     return STASH_OK;
 }
 
@@ -26,17 +35,47 @@ stash_status stash_call_end(stash_call *c, stash_status status)
     return status;
 }
 
+static const char *codec_name(const stash_stored *stored)
+{
+    static const char *const kaldi[] = {[STASH_KALDI_INTEGERS] = "none",
+                                        [STASH_KALDI_CM] = "kaldi-cm",
+                                        [STASH_KALDI_CM2] = "kaldi-cm2",
+                                        [STASH_KALDI_CM3] = "kaldi-cm3"};
+    static const char *const names[] = {[STASH_CODEC_NONE] = "none",
+                                        [STASH_CODEC_DEFLATE] = "deflate",
+                                        [STASH_CODEC_LILCOM] = "lilcom",
+                                        [STASH_CODEC_MEMORY] = "text",
+                                        [STASH_CODEC_FOREIGN] = "hdf5"};
+    stash_codec codec = stored->chunk.codec;
+    return codec == STASH_CODEC_KALDI ? kaldi[((const stash_kaldi_header *)stored->detail)->kind]
+                                      : names[codec];
+}
+
+/* Of the blocks that its rows lie in, or else of the whole array. */
+static stash_status count_stored_bytes(const stash_item *item, uint64_t *bytes, stash_error *err)
+{
+    const stash_stored *stored = &item->stored;
+    *bytes =
+        stored->chunk.stored_size - (stored->chunk.codec == STASH_CODEC_NONE ? stored->start : 0);
+    uint64_t row = item->crop ? item->crop->first_row : 0;
+    uint64_t end = row + (item->crop ? item->crop->stored_rows : item->rows);
+    for (; stored->blocks && row < end; row += stored->block_rows - row % stored->block_rows) {
+        stash_block block;
+        STASH_TRY(stash_block_at(stored, row / stored->block_rows, &block, err));
+        *bytes += block.size;
+    }
+    return STASH_OK;
+}
+
 static stash_status describe(const stash_item *item, stash_item_info *info, stash_error *err)
 {
-    const stash_chunk *chunk = &item->stored.chunk;
-    info->codec = chunk->codec == STASH_CODEC_DEFLATE ? "deflate" : "none";
-    info->stored_bytes =
-        chunk->stored_size - (chunk->codec == STASH_CODEC_NONE ? item->stored.start : 0);
+    const char *path = item->part->file->path;
+    info->codec = codec_name(&item->stored);
     info->format = item->part->format->name;
-    info->path = item->part->file->path;
+    STASH_TRY(stash_item_blame(item, count_stored_bytes(item, &info->stored_bytes, err), err));
     STASH_TRY(
-        stash_array_describe(&info->array, item->type, item->rank, item->shape, info->path, err));
-    return stash_array_detach(&info->array, NULL, err);
+        stash_array_describe(&info->array, item->natural, item->rank, item->shape, path, err));
+    return stash_array_detach_with(&info->array, path, &info->path, err);
 }
 
 stash_status stash_store_info(const stash_store *store, int64_t position, const char *field,
@@ -47,7 +86,8 @@ stash_status stash_store_info(const stash_store *store, int64_t position, const 
     *info = (stash_item_info){.struct_size = info->struct_size};
     stash_read_options options = {.struct_size = sizeof options, .field = field};
     stash_call c;
-    stash_status status = stash_call_begin(&c, store, &position, 1, &options, err);
+    stash_status status =
+        stash_call_begin(&c, store, &position, 1, STASH_WANT_ARRAY, &options, err);
     return stash_call_end(&c, status == STASH_OK ? describe(c.items, info, err) : status);
 }
 
@@ -62,12 +102,11 @@ stash_status stash_store_lengths(const stash_store *store, const stash_read_opti
         size_t count = stash_min(STASH_COUNT_OF(items), total - done);
         stash_arena arena = {0};
         stash_status status =
-            stash_store_locate(store, NULL, (int64_t)done, count, items, &arena, err);
-        for (size_t i = 0; status == STASH_OK && i < count; i++) {
-            status = stash_item_select_field(&items[i], request.options.field, &arena, err);
-            lengths[done + i] = status == STASH_OK ? (int64_t)items[i].rows : 0;
-            status = status == STASH_NO_KEY ? STASH_OK : status;
-        }
+            stash_store_items(store, NULL, (int64_t)done, count, request.options.field, items, err);
+        if (status == STASH_OK)
+            status = stash_locate(store->catalog, items, count, STASH_WANT_ROWS, &arena, err);
+        for (size_t i = 0; status == STASH_OK && i < count; i++)
+            lengths[done + i] = (int64_t)items[i].rows;
         stash_arena_free(&arena);
         STASH_TRY(status);
         STASH_TRY(stash_run_poll(&request.run, done + count, total, err));
@@ -98,7 +137,8 @@ stash_status stash_call_read(const stash_call *c, int64_t start, int64_t stop, s
     shape[0] = (uint64_t)(stop - start);
     stash_result result;
     STASH_TRY(stash_item_blame(
-        item, stash_result_begin(&result, &c->request, item->type, item->rank, shape, err), err));
+        item, stash_result_begin(&result, &c->request, item->natural, item->rank, shape, err),
+        err));
     return stash_result_end(
         &result, stash_read_rows(&c->request, item, (uint64_t)start, shape[0], &result, err), out);
 }
@@ -109,7 +149,7 @@ stash_status stash_store_read(const stash_store *store, int64_t position, int64_
 {
     stash_array_clear(result, options);
     stash_call c;
-    stash_status status = stash_call_begin(&c, store, &position, 1, options, err);
+    stash_status status = stash_call_begin(&c, store, &position, 1, STASH_WANT_ARRAY, options, err);
     return stash_call_end(&c, status == STASH_OK ? stash_call_read(&c, start, stop, result, err)
                                                  : status);
 }

@@ -21,7 +21,8 @@ static bool can_view(const stash_call *c, bool any_layout)
                        (stored->chunk.offset + stored->start) % alignment == 0;
     return stored->chunk.codec == STASH_CODEC_NONE && stored->order != STASH_ORDER_NIBBLES &&
            (is_ordinary || any_layout) && !stored->type->swap_width && c->items->rows > 0 &&
-           c->items->type == stored->type && !c->request.normalizes && !options->out &&
+           c->items->natural == stored->type && !c->items->crop && !c->request.normalizes &&
+           !options->out &&
            (options->dtype == STASH_AS_STORED || options->dtype == stored->type->dtype);
 }
 
@@ -58,6 +59,6 @@ stash_status stash_store_view(const stash_store *store, int64_t position,
 {
     stash_array_clear(view, options);
     stash_call c;
-    stash_status status = stash_call_begin(&c, store, &position, 1, options, err);
+    stash_status status = stash_call_begin(&c, store, &position, 1, STASH_WANT_ARRAY, options, err);
     return stash_call_end(&c, status == STASH_OK ? make_view(&c, view, strides, err) : status);
 }

@@ -112,7 +112,7 @@ static stash_status join_shards(stash_table *table, stash_error *err)
     STASH_TRY(find_model(table, &found, err));
     stash_item model = *found;
     stash_type_set types = {0};
-    stash_type_set_add(&types, model.type);
+    stash_type_set_add(&types, model.natural);
     table->starts = stash_arena_alloc(&table->arena, table->file_count + 1, sizeof *table->starts);
     if (!table->starts)
         return stash_fail_memory(err);
@@ -120,7 +120,7 @@ static stash_status join_shards(stash_table *table, stash_error *err)
     for (size_t i = 0; i < table->file_count; i++) {
         stash_item shard = table->shards[i];
         /* An empty shard is often saved with no thought for its shape, so that may be anything. */
-        bool fits = same_rows(&shard, &model) && stash_type_set_add(&types, shard.type);
+        bool fits = same_rows(&shard, &model) && stash_type_set_add(&types, shard.natural);
         if (shard.rows == 0)
             continue;
         if (!fits)
@@ -142,7 +142,8 @@ static stash_status assemble(stash_table *table, stash_error *err)
     table->shards = (stash_item *)shards.data;
     table->file_count = shards.size / sizeof(stash_item);
     STASH_TRY(status);
-    STASH_TRY(stash_locate(table->catalog, table->shards, table->file_count, &table->arena, err));
+    STASH_TRY(stash_locate(table->catalog, table->shards, table->file_count, STASH_WANT_ARRAY,
+                           &table->arena, err));
     return join_shards(table, err);
 }
 
@@ -192,9 +193,9 @@ void stash_table_close(stash_table *table)
 {
     if (!table)
         return;
+    stash_arena_free(&table->arena);
     stash_catalog_release(table->catalog);
     stash_free(table->shards);
-    stash_arena_free(&table->arena);
     stash_free(table);
 }
 

@@ -6,6 +6,8 @@
 #include "io/paths.h"
 #include "io/system.h"
 
+#define WRITABLE "npy, npz, raw, ark or hdf5"
+
 static stash_status choose_format(stash_writer *writer, const stash_write_options *options,
                                   stash_error *err)
 {
@@ -15,11 +17,17 @@ static stash_status choose_format(stash_writer *writer, const stash_write_option
         STASH_TRY(stash_format_named(options->format, &writer->format, err));
     if (!writer->format)
         return stash_fail(err, STASH_INVALID,
-                          "%s: its suffix tells no format; give the format npy, npz or raw", path);
+                          "%s: its suffix tells no format; give the format " WRITABLE, path);
     if (!writer->format->writer)
-        return stash_fail(err, STASH_UNSUPPORTED, "%s: %s cannot be written; npy, npz and raw can",
-                          path, writer->format->name);
+        return stash_fail(err, STASH_UNSUPPORTED,
+                          "%s: %s cannot be written; the formats that can are " WRITABLE, path,
+                          writer->format->name);
     if (!options->codec || strcmp(options->codec, "none") == 0)
+        return STASH_OK;
+    const char *const *methods = writer->format->writer->methods;
+    for (int i = 0; methods && methods[i]; i++)
+        writer->method = strcmp(options->codec, methods[i]) == 0 ? i + 1 : writer->method;
+    if (writer->method > 0)
         return STASH_OK;
     if (strcmp(options->codec, "deflate") != 0 || !writer->format->writer->may_deflate)
         return stash_fail(err, STASH_UNSUPPORTED, "%s: %s has no codec \"%s\"", path,
@@ -80,7 +88,8 @@ static stash_status set_up(stash_writer *writer, const char *path, const stash_w
     writer->encoder = (stash_encoder){.run = &writer->run,
                                       .sink = &writer->output.sink,
                                       .item = &writer->item,
-                                      .needs_crc32 = writer->format->writer->has_crc32};
+                                      .needs_crc32 = writer->format->writer->has_crc32,
+                                      .collects = writer->format->writer->put != NULL};
     return claim_target(writer, options.mode, err);
 }
 

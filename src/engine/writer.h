@@ -12,6 +12,7 @@ struct stash_writer {
     stash_io io;
     const stash_format *format;
     stash_codec codec;
+    int method;
     stash_run run;
     uint64_t fork_generation;
     bool has_failed;

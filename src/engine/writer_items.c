@@ -2,36 +2,13 @@
 #include "engine/writer.h"
 
 #include "base/limits.h"
-#include "codecs/descr.h"
+#include "engine/input.h"
+#include "engine/request.h"
 #include "kernels/kernels.h"
 
 #include <stdio.h>
 
 enum { CAST_BLOCK = 4096 };
-
-static stash_status type_of(stash_writer *writer, const stash_array *array, stash_arena *arena,
-                            const stash_type **type, stash_error *err)
-{
-    *type = stash_type_of(array->dtype);
-    if (array->type_name)
-        STASH_TRY(stash_type_from_name(array->type_name, arena, type, err));
-    if (!*type || (*type)->swap_width || array->rank < 0)
-        return stash_fail(err, STASH_INVALID,
-                          "%s: an array needs a rank and a type in the machine's byte order",
-                          writer->path);
-    return stash_check_limit(STASH_LIMIT_RANK, (uint64_t)array->rank, writer->path, err);
-}
-
-static stash_status size_of(const stash_writer *writer, const stash_array *array,
-                            const stash_type *type, uint64_t *bytes, stash_error *err)
-{
-    if (!stash_shape_bytes(array->shape, array->rank, type->size, bytes) ||
-        (*bytes > 0 && !array->data))
-        return stash_fail(err, STASH_INVALID,
-                          "%s: an array of shape %s is too large, or has no data", writer->path,
-                          stash_show_shape(array->shape, array->rank).text);
-    return STASH_OK;
-}
 
 static stash_status name_item(stash_writer *writer, const char *key, size_t key_size,
                               stash_error *err)
@@ -59,16 +36,28 @@ static stash_status begin_item(stash_writer *writer, const char *key, size_t key
 {
     stash_item_frame *item = &writer->item;
     stash_arena_free(&writer->item_arena);
-    *item = (stash_item_frame){.rank = array->rank + is_stream, .codec = writer->codec};
-    STASH_TRY(type_of(writer, array, &writer->item_arena, &item->type, err));
+    *item = (stash_item_frame){
+        .rank = array->rank + is_stream, .codec = writer->codec, .method = writer->method};
+    STASH_TRY(stash_input_type(writer->path, array, &writer->item_arena, &item->type, err));
     STASH_TRY(stash_check_limit(STASH_LIMIT_RANK, (uint64_t)item->rank, writer->path, err));
     memcpy(item->shape + is_stream, array->shape, (size_t)array->rank * sizeof *array->shape);
     STASH_TRY(stash_writer_prepare(writer, err));
     STASH_TRY(name_item(writer, key, key_size, err));
     writer->item_start = writer->output.sink.size;
-    STASH_TRY(writer->format->writer->begin(&writer->output, item, err));
+    if (!writer->encoder.collects)
+        STASH_TRY(writer->format->writer->begin(&writer->output, item, err));
     writer->is_streaming = true;
     return STASH_OK;
+}
+
+static stash_status put_collected(stash_writer *writer, stash_error *err)
+{
+    const stash_item_frame *item = &writer->item;
+    stash_array array;
+    STASH_TRY(stash_array_describe(&array, item->type, item->rank, item->shape, writer->path, err));
+    array.data = writer->encoder.waiting.data;
+    writer->encoder.waiting.size = 0;
+    return writer->format->writer->put(&writer->output, item, &array, err);
 }
 
 static stash_status end_item(stash_writer *writer, stash_error *err)
@@ -76,7 +65,9 @@ static stash_status end_item(stash_writer *writer, stash_error *err)
     size_t position;
     bool is_new;
     STASH_TRY(stash_encode_end(&writer->encoder, err));
-    STASH_TRY(writer->format->writer->end(&writer->output, &writer->item, err));
+    STASH_TRY(writer->encoder.collects
+                  ? put_collected(writer, err)
+                  : writer->format->writer->end(&writer->output, &writer->item, err));
     STASH_TRY(stash_keys_add(&writer->keys, writer->item.key, &position, &is_new, err));
     writer->output.count++;
     writer->is_streaming = false;
@@ -114,7 +105,7 @@ static stash_status put(stash_writer *writer, const char *key, size_t key_size,
 {
     uint64_t bytes;
     STASH_TRY(begin_item(writer, key, key_size, array, false, err));
-    STASH_TRY(size_of(writer, array, writer->item.type, &bytes, err));
+    STASH_TRY(stash_input_size(writer->path, array, writer->item.type, &bytes, err));
     STASH_TRY(stash_encode(&writer->encoder, array->data, bytes, err));
     return end_item(writer, err);
 }
@@ -176,7 +167,7 @@ static stash_status check_block(const stash_writer *writer, const stash_array *b
                           "%s: a block of %s and shape %s is not %s rows of shape %s", writer->path,
                           from->name, stash_show_shape(block->shape, block->rank).text, to->name,
                           stash_show_shape(item->shape + 1, item->rank - 1).text);
-    STASH_TRY(size_of(writer, block, from, bytes, err));
+    STASH_TRY(stash_input_size(writer->path, block, from, bytes, err));
     if (from->dtype != to->dtype && stash_is_integer(to->dtype) &&
         !integers_fit(block->data, from, to->dtype, *bytes / from->size))
         return stash_fail(err, STASH_INVALID, "%s: a block of %s holds a value that %s cannot",
@@ -207,7 +198,7 @@ static stash_status append(stash_writer *writer, const stash_array *block, stash
 {
     const stash_type *from;
     uint64_t bytes;
-    STASH_TRY(type_of(writer, block, arena, &from, err));
+    STASH_TRY(stash_input_type(writer->path, block, arena, &from, err));
     STASH_TRY(check_block(writer, block, from, &bytes, err));
     writer->item.shape[0] += block->shape[0];
     return drop_item(writer, encode_block(writer, block->data, bytes, from, err));

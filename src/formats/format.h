@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/keys.h"
+#include "base/pool.h"
 #include "base/value.h"
 #include "codecs/npy_header.h"
 #include "io/file.h"
@@ -12,7 +13,15 @@
 
 /* ---- Where an array lies ---- */
 
-typedef enum stash_codec { STASH_CODEC_NONE, STASH_CODEC_DEFLATE } stash_codec;
+typedef enum stash_codec {
+    STASH_CODEC_NONE,
+    STASH_CODEC_DEFLATE,
+    /* These give rows rather than bytes: */
+    STASH_CODEC_LILCOM,
+    STASH_CODEC_KALDI,  /* `detail` is its stash_kaldi_header */
+    STASH_CODEC_MEMORY, /* `detail` is the values */
+    STASH_CODEC_FOREIGN /* by the format's read_rows */
+} stash_codec;
 
 /* A run of a file's bytes that decodes by itself. */
 typedef struct stash_chunk {
@@ -33,6 +42,22 @@ typedef enum stash_order {
     STASH_ORDER_NIBBLES       /* as rows, two items to a byte, the earlier in the low bits */
 } stash_order;
 
+typedef struct stash_block {
+    uint64_t offset;
+    uint64_t size;
+} stash_block;
+
+/* The runs of bytes, each decoding to `block_rows` rows, that an array is cut into. They may lie
+ * past the end of a damaged file. */
+typedef struct stash_blocks {
+    uint64_t count;
+    const stash_block *list; /* or NULL, and `find` reads the file's own table */
+    stash_status (*find)(const struct stash_blocks *blocks, stash_file *file, uint64_t index,
+                         stash_block *block, stash_error *err);
+    uint64_t table_offset;
+    uint64_t base;
+} stash_blocks;
+
 /* The format has checked that all of it lies within the chunk, and the chunk within the file. */
 typedef struct stash_stored {
     const stash_type *type;
@@ -40,8 +65,11 @@ typedef struct stash_stored {
     const uint64_t *shape;
     stash_order order;
     stash_chunk chunk;
-    uint64_t start; /* in the decoded chunk */
-    bool is_bytes;  /* the item is these bytes, not an array of them */
+    uint64_t start;      /* in the decoded chunk */
+    bool is_bytes;       /* the item is these bytes, not an array of them */
+    uint64_t block_rows; /* that decode together; 0 if any range of rows can be had */
+    const stash_blocks *blocks;
+    const void *detail;
 } stash_stored;
 
 /* ---- Opening ---- */
@@ -61,6 +89,9 @@ typedef struct stash_hints {
     const char *table_key;
     bool may_be_growing; /* so a partial last row is not damage */
     bool packed_float4;
+    bool by_address; /* items will be asked for by address, so need not be listed */
+    /* The series of numbered files in its folder, as in "shar/features.*.tar"; NULL ends it. */
+    const char *const *siblings;
 } stash_hints;
 
 typedef struct stash_probe {
@@ -69,10 +100,19 @@ typedef struct stash_probe {
     const uint8_t *head;
     size_t head_size;
     const stash_hints *hints;
+    stash_worker *worker; /* to poll during a long listing; may be NULL */
 } stash_probe;
 
 /* The highest bid wins. A file's suffix adds one, so it decides only where the content does not. */
 enum { STASH_BID_PLAUSIBLE = 8, STASH_BID_MAGIC = 32 };
+
+/* A later entry with a key that is taken. That is an error, unless it turns out to name no array.
+ */
+typedef struct stash_repeat {
+    const struct stash_reference *reference;
+    stash_error error;
+    const struct stash_repeat *next;
+} stash_repeat;
 
 /* One opened file. The format's open fills in what lies below `arena`. */
 typedef struct stash_part {
@@ -86,32 +126,61 @@ typedef struct stash_part {
     size_t table_items;   /* with no key asked for, a Table is made of this many first items */
     bool is_whole_table;  /* open has used the hints' table_key to choose those items */
     bool normalizes;
+    const stash_repeat *repeats;
+    bool is_numbered; /* its items have no keys, and take their positions in the Store */
     void *state;
 } stash_part;
 
 /* ---- Locating ---- */
 
+/* The part of an array that a reference means. */
+typedef struct stash_window {
+    int axis;
+    uint64_t start;
+    uint64_t stop;             /* clipped to the array */
+    bool is_kaldi_range;       /* which is an error instead, but for three rows of slack */
+    bool fills_last;           /* if exactly one row is lacking, the last is repeated */
+    struct stash_window *next; /* is taken of this one's result */
+} stash_window;
+
 /* An item that lies in another file. */
 typedef struct stash_reference {
     const char *path;
-    bool is_beside; /* relative to the referring file, not to the working folder */
-    stash_text key; /* no data: the file's one array */
+    bool is_beside;     /* relative to the referring file, not to the working folder */
+    stash_text key;     /* no data: the file's one array */
+    stash_text address; /* instead of a key: its place, in the format's own terms */
     stash_hints hints;
+    bool is_transient; /* one of many small files, to be closed after the call */
+    bool is_optional;  /* a field that the record lacks if the file lacks the key */
+    stash_dtype dtype; /* that it is read as, unless the caller asks for another */
+    stash_window *window;
+    const uint64_t *shape; /* as the referring file states it; may be NULL */
+    int rank;
 } stash_reference;
 
-typedef enum stash_answer { STASH_FOUND, STASH_FETCH, STASH_REFER } stash_answer;
+typedef enum stash_answer { STASH_FOUND, STASH_FETCH, STASH_REFER, STASH_RECORD } stash_answer;
+
+/* An array in a record. Just one of the first three is set. */
+typedef struct stash_leaf {
+    const stash_stored *found;
+    const stash_reference *reference;
+    const stash_error *refusal; /* why it cannot be read, which leaves the other fields readable */
+} stash_leaf;
 
 /* locate does no I/O. It answers STASH_FETCH with a range of its file, and is then asked again with
  * those bytes, so that the engine can fetch for many items at once. */
 typedef struct stash_locator {
     size_t index;
+    const stash_reference *via; /* what led here, or NULL */
     stash_arena *arena;
     const uint8_t *fetched; /* NULL at first */
     uint64_t fetch_offset;
     size_t fetch_size;
+    void *state; /* the format's own, kept while it fetches */
     stash_answer answer;
     stash_stored found;
     stash_reference reference;
+    stash_value record; /* a tree whose arrays are leaves */
 } stash_locator;
 
 /* ---- Writing ---- */
@@ -123,6 +192,7 @@ typedef struct stash_item_frame {
     int rank;
     uint64_t shape[STASH_MAX_RANK];
     stash_codec codec;
+    int method;         /* from 1, among the format's own codecs */
     uint64_t data_size; /* decoded */
     uint32_t data_crc32;
 } stash_item_frame;
@@ -140,11 +210,15 @@ typedef struct stash_format_writer {
     bool has_keys;
     bool has_crc32;
     bool may_deflate;
+    const char *const *methods; /* the names of its own codecs; NULL ends it */
     /* Copies in what the target already holds, which is opened as `old`. */
     stash_status (*resume)(stash_output *output, stash_part *old, stash_error *err);
     /* Writes nothing if it refuses the item. The engine may rewind the sink to drop one begun. */
     stash_status (*begin)(stash_output *output, const stash_item_frame *item, stash_error *err);
     stash_status (*end)(stash_output *output, const stash_item_frame *item, stash_error *err);
+    /* Instead of begin and end, for a format that encodes whole arrays by itself. */
+    stash_status (*put)(stash_output *output, const stash_item_frame *item,
+                        const stash_array *array, stash_error *err);
     /* These two may be NULL. */
     stash_status (*finish)(stash_output *output, stash_error *err);
     void (*free)(stash_output *output);
@@ -159,11 +233,19 @@ struct stash_format {
     /* Its items are references that make one whole: all are followed on opening, and come in the
      * order of their files. In a folder it stands for the files beside it with this suffix. */
     const char *indexes_suffix;
-    bool only_by_name; /* passed over in a folder */
+    bool only_by_name;         /* passed over in a folder */
+    const char *default_field; /* of its records */
+    double default_pad;        /* of that field */
+    /* Whether a file of this name stands for all the data in its folder. May be NULL. */
+    bool (*leads_folder)(const char *path);
+    /* The key that another name for an item stands for. May be NULL. */
+    stash_text (*alias)(stash_text name);
     /* A pure function of the probe. May be NULL. */
     int (*bid)(const stash_format *format, const stash_probe *probe);
     stash_status (*open)(stash_part *part, const stash_probe *probe, stash_error *err);
     stash_status (*locate)(const stash_part *part, stash_locator *locator, stash_error *err);
+    stash_status (*read_rows)(const stash_stored *stored, uint64_t row, uint64_t rows, void *out,
+                              size_t size, stash_error *err);
     void (*close)(stash_part *part); /* may be NULL; also runs after a failed open */
     const stash_format_writer *writer;
 };
@@ -173,12 +255,16 @@ struct stash_format {
 extern const stash_format stash_format_npy, stash_format_npz, stash_format_safetensors,
     stash_format_safetensors_index, stash_format_fvecs, stash_format_ivecs, stash_format_bvecs,
     stash_format_fbin, stash_format_ibin, stash_format_u8bin, stash_format_i8bin,
-    stash_format_f16bin, stash_format_bin, stash_format_offline_ivf, stash_format_raw;
+    stash_format_f16bin, stash_format_bin, stash_format_offline_ivf, stash_format_raw,
+    stash_format_llc, stash_format_lca, stash_format_ark, stash_format_scp, stash_format_hdf5,
+    stash_format_lhotse, stash_format_tar;
 
 /* By its name or one of its suffixes, with or without the dot. */
 stash_status stash_format_named(const char *name, const stash_format **format, stash_error *err);
 /* NULL if the suffix is none of theirs. */
 const stash_format *stash_format_of_path(const char *path);
+/* The one whose leads_folder is true of it, or NULL. */
+const stash_format *stash_format_leading(const char *path);
 /* NULL if none bids. */
 const stash_format *stash_format_detect(const stash_probe *probe);
 
@@ -193,10 +279,39 @@ stash_status stash_stored_npy(stash_stored *stored, stash_arena *arena, stash_ch
                               const stash_npy_header *header, stash_error *err);
 /* Adds a key that must be new to the part. */
 stash_status stash_part_add_key(stash_part *part, stash_text key, stash_error *err);
+/* The same for a text file, where a repeat is named by its lines. `lines` starts empty. */
+stash_status stash_part_add_line_key(stash_part *part, stash_text key, uint64_t line,
+                                     stash_buffer *lines, stash_error *err);
+/* Answers STASH_FETCH. */
+stash_status stash_locator_fetch(stash_locator *locator, uint64_t offset, uint64_t size);
+/* For an npy of `size` bytes at `offset`, whose header it fetches. */
+stash_status stash_locate_npy(const stash_part *part, stash_locator *locator, uint64_t offset,
+                              uint64_t size, stash_error *err);
+stash_status stash_block_at(const stash_stored *stored, uint64_t index, stash_block *block,
+                            stash_error *err);
 /* The whole file, as text that is within the limit on headers. */
 stash_status stash_part_load_text(stash_part *part, stash_buffer *text, stash_error *err);
 /* Counts the whole rows in `size` bytes. A remainder is damage, unless the file may be growing. */
 stash_status stash_count_rows(const stash_probe *probe, uint64_t row_size, uint64_t *rows,
                               stash_error *err);
+
+/* ---- What several speech formats are made of (speech.c) ---- */
+
+#define STASH_LHOTSE_CHUNK_KEY "__LHOTSE_INTERNAL_CHUNK_SIZE__"
+enum { STASH_LCA_ROWS = 500 };
+
+/* For lilcom blobs of `block_rows` rows each, but for the last, whose header it fetches. */
+stash_status stash_locate_lilcom(const stash_part *part, stash_locator *locator,
+                                 const stash_blocks *blocks, uint64_t block_rows, stash_error *err);
+stash_status stash_locate_lilcom_blob(const stash_part *part, stash_locator *locator,
+                                      stash_block blob, stash_error *err);
+/* Kaldi's "FILE", "FILE:OFFSET", and either with "[RANGE]". `subject` starts the messages. */
+stash_status stash_kaldi_reference(stash_text location, stash_arena *arena,
+                                   stash_reference *reference, const char *subject,
+                                   stash_error *err);
+/* What one of lhotse's storage types, paths and keys means. For a memory type there is no path. */
+stash_status stash_lhotse_reference(const char *type, const char *path, stash_text key,
+                                    stash_arena *arena, stash_reference *reference,
+                                    const char *subject, stash_error *err);
 
 #endif

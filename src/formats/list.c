@@ -9,7 +9,10 @@ static const stash_format *const formats[] = {
     &stash_format_ibin,        &stash_format_u8bin,
     &stash_format_i8bin,       &stash_format_f16bin,
     &stash_format_bin,         &stash_format_offline_ivf,
-    &stash_format_raw,
+    &stash_format_raw,         &stash_format_llc,
+    &stash_format_lca,         &stash_format_ark,
+    &stash_format_scp,         &stash_format_hdf5,
+    &stash_format_lhotse,      &stash_format_tar,
 };
 
 static bool has_suffix(const stash_format *format, const char *path)
@@ -48,6 +51,12 @@ const stash_format *stash_format_of_path(const char *path)
         if (has_suffix(formats[i], path))
             return formats[i];
     return NULL;
+}
+
+const stash_format *stash_format_leading(const char *path)
+{
+    const stash_format *format = stash_format_of_path(path);
+    return format && format->leads_folder && format->leads_folder(path) ? format : NULL;
 }
 
 const stash_format *stash_format_detect(const stash_probe *probe)

@@ -44,6 +44,74 @@ stash_status stash_part_add_key(stash_part *part, stash_text key, stash_error *e
     return STASH_OK;
 }
 
+/* `lines` holds an item and its line wherever that is not the line after the last item's. */
+static uint64_t line_of(const stash_buffer *lines, uint64_t item)
+{
+    const uint64_t *pairs = (const uint64_t *)lines->data;
+    for (size_t i = lines->size / sizeof *pairs; i > 0; i -= 2)
+        if (pairs[i - 2] <= item)
+            return pairs[i - 1] + item - pairs[i - 2];
+    return item + 1;
+}
+
+stash_status stash_part_add_line_key(stash_part *part, stash_text key, uint64_t line,
+                                     stash_buffer *lines, stash_error *err)
+{
+    uint64_t pair[] = {part->count, line};
+    if (line != line_of(lines, part->count) && !stash_buffer_append(lines, pair, sizeof pair))
+        return stash_fail_memory(err);
+    size_t first;
+    stash_status status = stash_part_add_key(part, key, err);
+    if (status != STASH_CORRUPT || !stash_keys_find(&part->keys, key, &first))
+        return status;
+    return stash_fail(err, STASH_INVALID,
+                      "%s: the key \"%.*s\" is repeated, on line %" PRIu64 " and line %" PRIu64,
+                      part->file->path, STASH_SHOW(key), line_of(lines, first), line);
+}
+
+stash_status stash_locator_fetch(stash_locator *locator, uint64_t offset, uint64_t size)
+{
+    locator->answer = STASH_FETCH;
+    locator->fetch_offset = offset;
+    locator->fetch_size = size;
+    return STASH_OK;
+}
+
+stash_status stash_locate_npy(const stash_part *part, stash_locator *locator, uint64_t offset,
+                              uint64_t size, stash_error *err)
+{
+    enum { USUAL_HEADER = 256 };
+    const char *path = part->file->path;
+    if (!locator->fetched)
+        return stash_locator_fetch(locator, offset, stash_min(size, USUAL_HEADER));
+    uint64_t header_size;
+    STASH_TRY(stash_npy_header_size(locator->fetched, size, &header_size, path, err));
+    if (header_size > locator->fetch_size)
+        return stash_locator_fetch(locator, offset, header_size);
+    stash_npy_header header;
+    STASH_TRY(stash_npy_header_parse(locator->fetched, size, locator->arena, &header, path, err));
+    size = header.size + header.data_bytes;
+    stash_chunk chunk = {.file = part->file, .offset = offset, .stored_size = size, .size = size};
+    return stash_stored_npy(&locator->found, locator->arena, chunk, &header, err);
+}
+
+stash_status stash_block_at(const stash_stored *stored, uint64_t index, stash_block *block,
+                            stash_error *err)
+{
+    const stash_blocks *blocks = stored->blocks;
+    stash_file *file = stored->chunk.file;
+    if (blocks->list)
+        *block = blocks->list[index];
+    else
+        STASH_TRY(blocks->find(blocks, file, index, block, err));
+    if (stash_fits(block->offset, block->size, file->size))
+        return STASH_OK;
+    return stash_fail(err, STASH_CORRUPT,
+                      "%s: cut short, or the key is another file's: %" PRIu64
+                      " bytes at byte %" PRIu64 " are past the end, at %" PRIu64,
+                      file->path, block->size, block->offset, file->size);
+}
+
 stash_status stash_part_load_text(stash_part *part, stash_buffer *text, stash_error *err)
 {
     STASH_TRY(stash_check_limit(STASH_LIMIT_HEADER, part->file->size, part->file->path, err));

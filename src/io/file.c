@@ -402,6 +402,7 @@ bool stash_file_is_cached(stash_file *file, uint64_t offset)
 
 void stash_read_ahead_from(stash_read_ahead *ahead, stash_file *file, uint64_t position)
 {
+    position = stash_min(position, file->size);
     uint64_t end = position + stash_min(ahead->window, file->size - position);
     if (ahead->file_serial != file->serial || ahead->asked_until < position ||
         ahead->asked_until > end) {

@@ -227,6 +227,8 @@ const stash_backend *stash_backend_local(void)
         .sync = stash_local_sync,
         .publish = stash_local_publish,
         .discard = stash_local_discard,
+        .extend = stash_local_extend,
+        .make_folder = stash_local_make_folder,
     };
     return &local;
 }

@@ -4,20 +4,43 @@
 
 #define BUFFER_SIZE STASH_MIB
 
+static stash_status opened(stash_sink *sink, int failure, stash_error *err)
+{
+    sink->is_open = failure == 0;
+    if (failure == 0)
+        return STASH_OK;
+    stash_status status = stash_fail_os(err, failure, sink->path, "write");
+    if (failure == EBUSY)
+        stash_error_append(err, " (another writer has it open)");
+    return status;
+}
+
 stash_status stash_sink_open(stash_sink *sink, stash_io io, const char *path, stash_error *err)
 {
     *sink = (stash_sink){.io = io, .path = path};
     if (!io.backend->stage)
         return stash_fail(err, STASH_UNSUPPORTED, "%s: this backend cannot write", path);
-    int failure = io.backend->stage(io.context, path, &sink->handle);
-    if (failure != 0) {
-        stash_status status = stash_fail_os(err, failure, path, "write");
-        if (failure == EBUSY)
-            stash_error_append(err, " (another writer has it open)");
-        return status;
-    }
-    sink->is_open = true;
-    return STASH_OK;
+    return opened(sink, io.backend->stage(io.context, path, &sink->handle), err);
+}
+
+stash_status stash_sink_open_in_place(stash_sink *sink, stash_io io, const char *path,
+                                      stash_write_mode mode, stash_error *err)
+{
+    *sink = (stash_sink){.io = io, .path = path};
+    if (!io.backend->extend)
+        return stash_fail(err, STASH_UNSUPPORTED, "%s: this backend cannot add to a file", path);
+    STASH_TRY(opened(sink, io.backend->extend(io.context, path, &sink->handle, &sink->size), err));
+    if (sink->size == 0 || mode == STASH_APPEND)
+        return STASH_OK;
+    /* The old file's lock is held until the new one, with its own, has the name. */
+    stash_sink old = *sink;
+    *sink = (stash_sink){0};
+    stash_status status = mode == STASH_CREATE ? stash_fail_os(err, EEXIST, path, "write")
+                                               : stash_sink_open(sink, io, path, err);
+    if (status == STASH_OK)
+        status = stash_sink_publish_quickly(sink, err);
+    stash_sink_close(&old);
+    return status;
 }
 
 static stash_status write_at(stash_sink *sink, uint64_t offset, const uint8_t *data, size_t size,
@@ -34,7 +57,7 @@ static stash_status write_at(stash_sink *sink, uint64_t offset, const uint8_t *d
     return STASH_OK;
 }
 
-static stash_status flush(stash_sink *sink, stash_error *err)
+stash_status stash_sink_flush(stash_sink *sink, stash_error *err)
 {
     size_t size = sink->pending.size;
     sink->pending.size = 0;
@@ -44,7 +67,7 @@ static stash_status flush(stash_sink *sink, stash_error *err)
 stash_status stash_sink_write(stash_sink *sink, const void *data, size_t size, stash_error *err)
 {
     if (sink->pending.size + size > BUFFER_SIZE)
-        STASH_TRY(flush(sink, err));
+        STASH_TRY(stash_sink_flush(sink, err));
     if (size >= BUFFER_SIZE)
         STASH_TRY(write_at(sink, sink->size, data, size, err));
     else if (!stash_buffer_append(&sink->pending, data, size))
@@ -85,10 +108,24 @@ void stash_sink_rewind(stash_sink *sink, uint64_t size)
     sink->size = size;
 }
 
+stash_status stash_sink_sync(stash_sink *sink, stash_error *err)
+{
+    STASH_TRY(stash_sink_flush(sink, err));
+    int failure = sink->io.backend->sync(sink->io.context, sink->handle);
+    return failure == 0 ? STASH_OK : stash_fail_os(err, failure, sink->path, "commit");
+}
+
+stash_status stash_sink_publish_quickly(stash_sink *sink, stash_error *err)
+{
+    STASH_TRY(stash_sink_flush(sink, err));
+    int failure = sink->io.backend->publish(sink->io.context, sink->handle, true);
+    return failure == 0 ? STASH_OK : stash_fail_os(err, failure, sink->path, "write");
+}
+
 stash_status stash_sink_publish(stash_sink *sink, bool replace, stash_error *err)
 {
     const stash_backend *backend = sink->io.backend;
-    STASH_TRY(flush(sink, err));
+    STASH_TRY(stash_sink_flush(sink, err));
     int failure = 0;
     if (sink->high_water > sink->size)
         failure = backend->truncate(sink->io.context, sink->handle, sink->size);

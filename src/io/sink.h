@@ -16,6 +16,10 @@ typedef struct stash_sink {
 } stash_sink;
 
 stash_status stash_sink_open(stash_sink *sink, stash_io io, const char *path, stash_error *err);
+/* The file itself, for readers to follow as it grows. To replace one, it puts an empty file in its
+ * place, since cutting it would break their mappings. */
+stash_status stash_sink_open_in_place(stash_sink *sink, stash_io io, const char *path,
+                                      stash_write_mode mode, stash_error *err);
 stash_status stash_sink_write(stash_sink *sink, const void *data, size_t size, stash_error *err);
 stash_status stash_sink_copy(stash_sink *sink, stash_file *file, uint64_t offset, uint64_t size,
                              stash_error *err);
@@ -24,6 +28,10 @@ stash_status stash_sink_patch(stash_sink *sink, uint64_t offset, const void *dat
                               stash_error *err);
 /* Forgets everything from `size` on. */
 void stash_sink_rewind(stash_sink *sink, uint64_t size);
+stash_status stash_sink_flush(stash_sink *sink, stash_error *err);
+stash_status stash_sink_sync(stash_sink *sink, stash_error *err);
+/* Replaces the target without a sync: whole after a kill, but not after a power cut. */
+stash_status stash_sink_publish_quickly(stash_sink *sink, stash_error *err);
 stash_status stash_sink_publish(stash_sink *sink, bool replace, stash_error *err);
 /* Discards the file unless it was published. */
 void stash_sink_close(stash_sink *sink);

@@ -17,6 +17,7 @@
 typedef struct staged_file {
     int fd; /* -1 in a forked child */
     bool published;
+    bool is_synced;
     struct staged_file *next;
     char target[PATH_MAX];
     char folder[PATH_MAX];
@@ -56,6 +57,7 @@ static int choose_names(staged_file *file, const char *path)
 /* EAGAIN if the name must be opened again. */
 static int claim(const staged_file *file)
 {
+    const char *path = file->published ? file->target : file->temporary;
     struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
     /* Some cluster filesystems are mounted without locks; there writing goes on unguarded. */
     if (fcntl(file->fd, F_OFD_SETLK, &whole) != 0 && errno != ENOSYS && errno != ENOLCK)
@@ -65,8 +67,10 @@ static int claim(const staged_file *file)
     if (fstat(file->fd, &ours) != 0)
         return errno;
     /* The last holder may have published it between our open and our lock. */
-    if (lstat(file->temporary, &named) != 0 || named.st_ino != ours.st_ino)
+    if (stat(path, &named) != 0 || named.st_ino != ours.st_ino)
         return EAGAIN;
+    if (file->published)
+        return 0;
     /* Or been killed while publishing by link, so that these are the target's bytes. */
     if (ours.st_nlink > 1)
         return unlink(file->temporary) == 0 ? EAGAIN : errno;
@@ -83,12 +87,13 @@ static void set_descriptor(staged_file *file, int fd)
         close(old);
 }
 
-int stash_local_stage(void *context, const char *path, stash_handle *staged)
+static int open_locked(void *context, const char *path, bool is_in_place, stash_handle *staged)
 {
     staged_file *file = stash_alloc_zeroed(1, sizeof *file);
     if (!file)
         return ENOMEM;
     file->fd = -1;
+    file->published = is_in_place;
     staged->pointer = file;
     stash_lock(STASH_LOCK_STAGED);
     stash_on_fork(STASH_LOCK_STAGED, close_inherited);
@@ -98,20 +103,61 @@ int stash_local_stage(void *context, const char *path, stash_handle *staged)
 
     int failure = choose_names(file, path);
     for (int tries = 0; tries == 0 ? failure == 0 : failure == EAGAIN && tries < 8; tries++) {
-        int fd = open(file->temporary, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+        int fd =
+            open(is_in_place ? file->target : file->temporary,
+                 O_WRONLY | O_CREAT | O_CLOEXEC | (is_in_place ? O_NONBLOCK : O_NOFOLLOW), 0666);
         failure = fd < 0 ? errno : 0;
         set_descriptor(file, fd);
         if (failure == 0)
             failure = claim(file);
     }
     struct stat old;
-    if (failure == 0 && stat(file->target, &old) == 0)
+    if (failure == 0 && !is_in_place && stat(file->target, &old) == 0)
         (void)fchmod(file->fd, (old.st_mode & 0777) | S_IWUSR);
     if (failure != 0) {
         set_descriptor(file, -1);
         stash_local_discard(context, *staged);
     }
     return failure;
+}
+
+int stash_local_stage(void *context, const char *path, stash_handle *staged)
+{
+    return open_locked(context, path, false, staged);
+}
+
+int stash_local_extend(void *context, const char *path, stash_handle *staged, uint64_t *size)
+{
+    int failure = open_locked(context, path, true, staged);
+    if (failure != 0)
+        return failure;
+    off_t end = lseek(((staged_file *)staged->pointer)->fd, 0, SEEK_END);
+    *size = (uint64_t)end;
+    failure = end < 0 ? errno : 0;
+    if (failure != 0)
+        stash_local_discard(context, *staged);
+    return failure;
+}
+
+int stash_local_make_folder(void *context, const char *path)
+{
+    if (mkdir(path, 0777) == 0 || errno == EEXIST)
+        return 0;
+    int failure = errno;
+    char *parent = failure == ENOENT ? stash_copy_string(path) : NULL;
+    char *slash = parent ? strrchr(parent, '/') : NULL;
+    if (slash && slash > parent) {
+        *slash = '\0';
+        failure = stash_local_make_folder(context, parent);
+    }
+    stash_free(parent);
+    return failure != 0 ? failure : mkdir(path, 0777) == 0 || errno == EEXIST ? 0 : errno;
+}
+
+const char *stash_local_staged_path(stash_handle staged)
+{
+    const staged_file *file = staged.pointer;
+    return file->published ? file->target : file->temporary;
 }
 
 int64_t stash_local_write(void *context, stash_handle staged, uint64_t offset, const void *data,
@@ -131,10 +177,23 @@ int stash_local_truncate(void *context, stash_handle staged, uint64_t size)
     return ftruncate(file->fd, (off_t)size) == 0 ? 0 : errno;
 }
 
+/* Syncing the folder is what makes a new name survive a power cut. */
+static int sync_folder(const staged_file *file)
+{
+    int folder = open(file->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return errno == EACCES ? 0 : errno;
+    int failure = fsync(folder) == 0 || errno == EINVAL ? 0 : errno;
+    close(folder);
+    return failure;
+}
+
 int stash_local_sync(void *context, stash_handle staged)
 {
-    const staged_file *file = staged.pointer;
-    return fsync(file->fd) == 0 ? 0 : errno;
+    staged_file *file = staged.pointer;
+    bool has_new_name = file->published && !file->is_synced;
+    file->is_synced = true;
+    return fsync(file->fd) != 0 ? errno : has_new_name ? sync_folder(file) : 0;
 }
 
 static int rename_unless_taken(const staged_file *file)
@@ -161,13 +220,7 @@ int stash_local_publish(void *context, stash_handle staged, bool replace)
     if ((replace ? rename(file->temporary, file->target) : rename_unless_taken(file)) != 0)
         return errno;
     file->published = true;
-    /* Syncing the folder is what makes the new name survive a power cut. */
-    int folder = open(file->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0)
-        return errno == EACCES ? 0 : errno;
-    int failure = fsync(folder) == 0 || errno == EINVAL ? 0 : errno;
-    close(folder);
-    return failure;
+    return file->is_synced ? sync_folder(file) : 0;
 }
 
 void stash_local_discard(void *context, stash_handle staged)

@@ -273,6 +273,10 @@ bool stash_kernels_fill_avx2(stash_kernels *kernels)
     stash_kernels_fill_scalar(&scalar);
     kernels->tier = "avx2";
     kernels->stream_copy = stream_copy;
+    if (__builtin_cpu_supports("bmi2")) {
+        kernels->parse_lanes = stash_lanes_parse_avx2;
+        kernels->rebuild_lanes = stash_lanes_rebuild_avx2;
+    }
     WIDENED(FILL_WIDEN)
     NORMALIZED(FILL_NORMALIZE)
     kernels->from_float32[STASH_FLOAT16] = FLOAT16_from_float32;

@@ -4,6 +4,7 @@
 #define STASH_KERNELS_KERNELS_H
 
 #include "base/dtype.h"
+#include "kernels/lilcom_lanes.h"
 
 /* A row's squares are summed in this many interleaved lanes, which are then folded in halves. */
 #define STASH_NORM_LANES 32
@@ -28,6 +29,9 @@ typedef struct stash_kernels {
     /* These write past the CPU's caches, for a result too large to stay in them. */
     stash_kernel stream_copy;                          /* of `count` bytes */
     stash_kernel stream_to_float32[STASH_NUMERIC_END]; /* may be NULL */
+    /* NULL where there is no SIMD; see lilcom_lanes.h. */
+    void (*parse_lanes)(stash_lanes *lanes);
+    void (*rebuild_lanes)(stash_lanes *lanes, size_t row, uint8_t *const *out);
 } stash_kernels;
 
 /* The best tier, unless ARRAYSTASH_SIMD is "scalar". */

@@ -123,6 +123,18 @@ static void fault_discard(void *context, stash_handle staged)
     LOCAL->discard(NULL, staged);
 }
 
+static int fault_extend(void *context, const char *path, stash_handle *staged, uint64_t *size)
+{
+    int error = injected(context);
+    return error ? error : LOCAL->extend(NULL, path, staged, size);
+}
+
+static int fault_make_folder(void *context, const char *path)
+{
+    int error = injected(context);
+    return error ? error : LOCAL->make_folder(NULL, path);
+}
+
 const stash_backend *fault_backend(void)
 {
     static const stash_backend backend = {
@@ -143,6 +155,8 @@ const stash_backend *fault_backend(void)
         .sync = fault_sync,
         .publish = fault_publish,
         .discard = fault_discard,
+        .extend = fault_extend,
+        .make_folder = fault_make_folder,
     };
     return &backend;
 }

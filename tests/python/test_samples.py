@@ -3,10 +3,12 @@
 import csv
 import hashlib
 import json
+from pathlib import Path
 
 import pytest
 
 import arraystash as st
+from arraystash.compat.lhotse import LilcomChunkyReader
 from arraystash.compat.safetensors import DTYPE_MAPPING
 
 
@@ -49,3 +51,22 @@ def test_faisss_own_config(samples):
     assert st.open(config).key(19) == "ssnpp_1B/19"
     with pytest.raises(FileNotFoundError, match="ssnpp_0000000000.npy"):
         st.open_table(config, key="ssnpp_1B")
+
+
+def read_speech(name, key):
+    if name.endswith(".lca"):
+        return LilcomChunkyReader(name).read(key)
+    if key in ("-", "fused", "plain"):
+        return st.open(name, lilcom="plain" if key == "plain" else "auto")[0]
+    key, _, field = key.partition("#")
+    return st.open(name).read(key, field=field or None)
+
+
+def test_every_speech_sample(samples, monkeypatch):
+    monkeypatch.chdir(samples / "speech")
+    _, *rows = (line.split("\t") for line in Path("expected.tsv").read_text().splitlines())
+    assert rows
+    for name, key, *expected in rows:
+        array = read_speech(name, key)
+        shape = "x".join(map(str, array.shape))
+        assert [array.dtype.name, shape, hashlib.sha256(array).hexdigest()] == expected, (name, key)

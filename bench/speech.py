@@ -1,0 +1,207 @@
+"""Speech features, in files that stock lhotse wrote."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import kaldi_native_io as kaldi
+import lhotse
+import lilcom
+import numpy as np
+from lhotse.features.io import get_reader, get_writer
+
+import arraystash as st
+from arraystash.compat import lilcom as our_lilcom
+from bench import audio, memory
+from bench.harness import Comparison, Contender, Figure, compare, same_bits
+
+BATCH = 32
+UTTERANCES = 512
+ENTRIES = 1_000_000
+TICK = -5
+Array = np.ndarray[Any, Any]
+
+rng = np.random.default_rng(0)
+
+
+def blobs(frames: Array) -> Iterator[Comparison | Figure]:
+    chunks = [frames[at : at + 500] for at in range(0, len(frames) - 499, 500)][:40]
+    theirs = [lilcom.compress(chunk.copy(), TICK) for chunk in chunks]
+    peer = Contender("`lilcom.decompress`", lilcom.decompress, 2)
+    work = "decode one 500-frame blob"
+    yield from compare(work, "values", 40_000, our_lilcom.decompress, [peer], lambda: theirs * 20)
+
+    def same_bound(*both: bytes) -> None:
+        for blob in both:
+            assert np.abs(lilcom.decompress(blob) - chunks[0]).max() <= 2.0 ** (TICK - 1) + 1e-5
+
+    peer = Contender("`lilcom.compress`", lambda chunk: lilcom.compress(chunk.copy(), TICK), 5)
+    yield from compare(
+        "encode one 500-frame blob",
+        "values",
+        40_000,
+        lambda chunk: our_lilcom.compress(chunk.copy(), TICK),
+        [peer],
+        lambda: chunks * 10,
+        check=same_bound,
+    )
+    sizes = sum(len(our_lilcom.compress(chunk, TICK)) for chunk in chunks), sum(map(len, theirs))
+    our_bits, their_bits = (8 * size / (40_000 * len(chunks)) for size in sizes)
+    saved = 1 - our_bits / their_bits
+    yield Figure(
+        "bits a value of our lilcom blobs; of lilcom's own",
+        f"{our_bits:.2f}; {their_bits:.2f} ({saved:.1%} smaller)",
+        "18% smaller",
+        saved >= 0.18,
+    )
+
+
+def write_cuts(folder: Path, kind: str, matrices: list[Array]) -> tuple[Path, list[Any]]:
+    with get_writer(kind)(folder / kind) as writer:
+        keys = [writer.write(f"{i:05}", matrix.copy()) for i, matrix in enumerate(matrices)]
+    cuts = []
+    for number, (key, matrix) in enumerate(zip(keys, matrices, strict=True)):
+        span = {"start": 0, "duration": len(matrix) / 100}
+        stored = {"storage_type": kind, "storage_path": writer.storage_path, "storage_key": key}
+        features = lhotse.Features("fbank", *matrix.shape, 0.01, audio.RATE, **span, **stored)
+        cuts.append(lhotse.MonoCut(f"{number:05}", channel=0, features=features, **span))
+    lhotse.CutSet.from_cuts(cuts).to_file(folder / f"{kind}.jsonl")
+    return folder / f"{kind}.jsonl", cuts
+
+
+def padded(matrices: list[Array]) -> Array:
+    batch = np.empty((len(matrices), max(map(len, matrices)), 80), np.float32)
+    for row, matrix in zip(batch, matrices, strict=True):
+        row[: len(matrix)] = matrix
+        row[len(matrix) :] = lhotse.utils.LOG_EPSILON
+    return batch
+
+
+def lhotse_reader(cuts: list[Any]) -> Callable[[int], Array]:
+    """The bare reader, made once, which is quicker than `cut.load_features`."""
+    reader = get_reader(cuts[0].features.storage_type)(cuts[0].features.storage_path)
+    return lambda position: reader.read(cuts[position].features.storage_key)
+
+
+def batches(folder: Path, matrices: list[Array]) -> Iterator[Comparison]:
+    def race(title: str, manifest: Path, threads: int, peer: Contender) -> list[Comparison]:
+        store, read = st.open(manifest, threads=threads), peer.run
+        return compare(
+            f"padded batch, {title}, {'one thread' if threads == 1 else 'two threads'}",
+            "utterances",
+            BATCH,
+            lambda ids: store.batch(ids)[0],
+            [Contender(peer.name, lambda ids: padded(list(map(read, ids))), peer.floor)],
+            lambda: rng.integers(0, len(matrices), (12, BATCH)).tolist(),
+        )
+
+    name = "lhotse's reader + padding"
+    for kind, floors in ("lilcom_chunky", (8, 13)), ("numpy_files", (3,)), ("numpy_hdf5", (3,)):
+        manifest, cuts = write_cuts(folder, kind, matrices)
+        for threads, floor in enumerate(floors, 1):
+            yield from race(
+                f"`{kind}`", manifest, threads, Contender(name, lhotse_reader(cuts), floor)
+            )
+    manifest, cuts = write_cuts(folder, "kaldiio", matrices)
+    table = kaldi.RandomAccessFloatMatrixReader(f"scp:{cuts[0].features.storage_path}")
+    # Its result is good only until the next read.
+    peer = Contender("kaldi_native_io + padding", lambda i: np.copy(table[cuts[i].id]), 3)
+    yield from race("Kaldi CM", manifest, 1, peer)
+
+
+def write_big_manifest(path: Path) -> int:
+    """Cuts as a LibriSpeech recipe leaves them. Gives the bytes of their transcripts."""
+    words = audio.TEXT.upper().split()
+    text_bytes = offset = 0
+    with gzip.open(path, "wt", compresslevel=4) as file:
+        for i, frames in enumerate(rng.integers(200, 2400, ENTRIES).tolist()):
+            speaker, chapter = i // 120, 10_000 + i // 40
+            name = f"{speaker}-{chapter}-{i % 40:04}"
+            span = {"start": 0, "duration": frames / 100}
+            text = " ".join(words[i % 37 : i % 37 + frames // 40])
+            sizes = [min(500, frames - at) * 93 + i % 311 for at in range(0, frames, 500)]
+            said = {"channel": 0, "text": text, "language": "English", "speaker": str(speaker)}
+            features = {
+                "type": "kaldi-fbank",
+                "num_frames": frames,
+                "num_features": 80,
+                "frame_shift": 0.01,
+                "sampling_rate": audio.RATE,
+                **span,
+                "storage_type": "lilcom_chunky",
+                "storage_path": f"data/fbank/train/feats-{i * 16 // ENTRIES}.lca",
+                "storage_key": ",".join(map(str, [offset, *sizes])),
+                "channels": 0,
+            }
+            source = {"type": "file", "channels": [0], "source": f"audio/{speaker}/{name}.flac"}
+            recording = {"id": name, "sources": [source], "sampling_rate": audio.RATE}
+            recording |= {"num_samples": frames * 160, "duration": frames / 100, "channel_ids": [0]}
+            cut = {"id": f"{name}-{i}", **span, "channel": 0}
+            cut["supervisions"] = [{"id": name, "recording_id": name, **span, **said}]
+            cut |= {"features": features, "recording": recording, "type": "MonoCut"}
+            print(json.dumps(cut), file=file)
+            text_bytes += len(text)
+            offset += sum(sizes)
+    return text_bytes
+
+
+def opening(folder: Path) -> Iterator[Comparison | Figure]:
+    manifest = folder / "big.jsonl.gz"
+    text_bytes = write_big_manifest(manifest)
+
+    def same_cuts(store: st.Store, cuts: Any) -> None:
+        assert list(store) == [cut.id for cut in cuts]
+        same_bits(store.lengths(), np.array([cut.num_frames for cut in cuts]))
+
+    peer = Contender("lhotse's eager load", lhotse.load_manifest, 7)
+    work = "open a 1M-cut jsonl.gz"
+    yield from compare(
+        work,
+        "cuts",
+        ENTRIES,
+        st.open,
+        [peer],
+        lambda: [manifest],
+        check=same_cuts,
+        before_each=lambda: None,
+        rounds=1,
+    )
+    beyond = (memory.in_child("open", manifest) * 1e6 - text_bytes) / ENTRIES
+    yield Figure(
+        "memory for each of those cuts, beyond its transcript",
+        f"{beyond:.0f} bytes",
+        "under 200",
+        beyond < 200,
+    )
+
+    script = folder / "big.scp"
+    ark = folder / "kaldiio/feats.ark"
+    keys = sorted(str(uuid.UUID(bytes=rng.bytes(16))) for _ in range(ENTRIES))
+    script.write_text("".join(f"{key} {ark}:{6 + 96_007 * i}\n" for i, key in enumerate(keys)))
+
+    def with_kaldi(path: Path) -> Array:
+        return np.copy(kaldi.RandomAccessFloatMatrixReader(f"scp:{path}")[keys[0]])
+
+    peer = Contender("kaldi_native_io", with_kaldi, 1)
+    yield from compare(
+        "open a 1M-line scp",
+        "lines",
+        ENTRIES,
+        lambda path: st.open(path)[keys[0]],
+        [peer],
+        lambda: [script],
+    )
+
+
+def run(folder: Path, sounds: Path | None) -> Iterator[Comparison | Figure]:
+    frames = audio.log_mel(sounds, folder)
+    source = "the given audio" if sounds else "espeak-ng"
+    yield Figure("the speech", f"{len(frames) / 100:.0f} s of {source}")
+    yield from blobs(frames)
+    yield from batches(folder, audio.utterances(frames, UTTERANCES))
+    yield from opening(folder)

@@ -1,0 +1,76 @@
+/* The one array that cat and show work on. */
+#include "cli.h"
+
+enum { BLOCK_BYTES = 4 << 20 };
+
+static stash_status use_item(const arguments *args, subject *s, stash_error *err)
+{
+    stash_item_info info = {.struct_size = sizeof info};
+    stash_status status = stash_store_info(s->store, s->position, args->read.field, &info, err);
+    s->layout = info.array;
+    return status;
+}
+
+static stash_status find_subject(const arguments *args, subject *s, stash_error *err)
+{
+    const char *key = args->open.key;
+    bool has_store = open_store(args, &s->store, NULL) == STASH_OK;
+    if (has_store && key &&
+        stash_store_index(s->store, key, strlen(key), &s->position, NULL) == STASH_OK)
+        return use_item(args, s, err);
+    /* A Table has no fields and cannot be 0-d, but only it follows a config's `normalise`. */
+    bool is_lone = has_store && !key && stash_store_count(s->store) == 1;
+    if (is_lone && args->read.field)
+        return use_item(args, s, err);
+    if (args->read.field && has_store && key)
+        return stash_store_index(s->store, key, strlen(key), &s->position, err);
+    if (open_table(args, &s->table, err) != STASH_OK)
+        return is_lone ? use_item(args, s, err) : err->status;
+    s->layout = *stash_table_layout(s->table);
+    return STASH_OK;
+}
+
+static int64_t clip(int64_t row, int64_t rows)
+{
+    row += row < 0 ? rows : 0;
+    return row < 0 ? 0 : row > rows ? rows : row;
+}
+
+int open_subject(arguments *args, subject *s)
+{
+    const flags *f = &args->flags;
+    *s = (subject){.stop = STASH_END};
+    if (!parse_number("--start", f->start, INT64_MIN, &s->start) ||
+        !parse_number("--stop", f->stop, INT64_MIN, &s->stop))
+        return EXIT_CANNOT_RUN;
+    const char *last = args->sources[args->source_count - 1].path;
+    if (!f->key && args->source_count == 2 && !path_exists(last) && !strchr(last, '*')) {
+        args->open.key = last;
+        args->source_count--;
+    }
+    stash_error err;
+    if (find_subject(args, s, &err) != STASH_OK)
+        return report(&err);
+    if (s->layout.rank > 0) {
+        s->start = clip(s->start, (int64_t)s->layout.shape[0]);
+        s->stop = clip(s->stop, (int64_t)s->layout.shape[0]);
+    }
+    return 0;
+}
+
+stash_status read_block(const arguments *args, subject *s, stash_array *block, stash_error *err)
+{
+    uint64_t rows = s->layout.rank > 0 ? s->layout.shape[0] : 0;
+    int64_t step = 1 + (int64_t)(BLOCK_BYTES / (1 + (rows > 0 ? s->layout.bytes / rows : 0)));
+    int64_t start = s->start;
+    int64_t end = s->start = rows > 0 && s->stop - start > step ? start + step : s->stop;
+    return s->table ? stash_table_read(s->table, start, end, &args->read, block, err)
+                    : stash_store_read(s->store, s->position, start, end, &args->read, block, err);
+}
+
+void close_subject(subject *s)
+{
+    stash_array_release(&s->layout);
+    stash_store_close(s->store);
+    stash_table_close(s->table);
+}

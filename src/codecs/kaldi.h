@@ -1,0 +1,67 @@
+/* Kaldi's matrices and vectors. A binary object is "\0B", a token and the data; any other is text.
+ *
+ *   FM, DM   rows and columns, each a byte 4 and an int32; then float32 or float64, by rows
+ *   FV, DV   likewise, with one extent
+ *   (none)   a count, then int32 values, each of them after a byte 4
+ *   CM2, CM3 float32 minimum and span, int32 rows and columns; then uint16 or uint8 codes, by rows
+ *   CM       the same header; four uint16 quantiles for each column; then uint8 codes, by columns
+ *
+ * Every rounding is that of Kaldi's own code on x86-64. */
+#ifndef STASH_CODECS_KALDI_H
+#define STASH_CODECS_KALDI_H
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+enum { STASH_KALDI_HEADER_BYTES = 26, STASH_KALDI_QUANTILE_BYTES = 8 };
+
+typedef enum stash_kaldi_kind {
+    STASH_KALDI_PLAIN,
+    STASH_KALDI_INTEGERS,
+    STASH_KALDI_CM,
+    STASH_KALDI_CM2,
+    STASH_KALDI_CM3,
+    STASH_KALDI_TEXT
+} stash_kaldi_kind;
+
+typedef struct stash_kaldi_header {
+    stash_kaldi_kind kind; /* for text, nothing else is set */
+    stash_dtype dtype;
+    int rank;
+    uint64_t shape[2];
+    float least;
+    float span;
+    uint64_t size; /* of the header */
+    uint64_t data_size;
+} stash_kaldi_header;
+
+/* From an object's first STASH_KALDI_HEADER_BYTES, or all there are. Gives NULL, or what is wrong.
+ */
+const char *stash_kaldi_parse(const uint8_t *bytes, size_t size, stash_kaldi_header *header);
+
+/* The length of the text object that `text` starts with, or 0 if it may go on past that. */
+size_t stash_kaldi_text_size(stash_text text, bool is_all);
+/* With no brackets it is int32; else float32, and a matrix if it holds a newline or a semicolon.
+ * Sets the header's type and shape, and gives NULL or what is wrong. Check `values` for failure
+ * too. */
+const char *stash_kaldi_parse_text(stash_text text, stash_kaldi_header *header,
+                                   stash_buffer *values);
+
+/* CM2 or CM3 codes. */
+void stash_kaldi_decode_uniform(const stash_kaldi_header *header, uint8_t *out,
+                                const uint8_t *codes, size_t count);
+/* The four values between which a CM column's codes run. */
+void stash_kaldi_anchors(const stash_kaldi_header *header, const uint8_t *quantiles,
+                         float *anchors);
+/* Rows of a CM. Column c's codes for them start at codes + c * stride. */
+void stash_kaldi_decode_columns(const stash_kaldi_header *header, uint8_t *out,
+                                const uint8_t *quantiles, const uint8_t *codes, size_t stride,
+                                size_t rows);
+
+/* Appends a key, a space and a binary object. `method` is one of Kaldi's seven, or 0 for none. */
+stash_status stash_kaldi_write(stash_buffer *out, stash_text key, const stash_array *array,
+                               int method, const char *path, stash_error *err);
+
+#endif

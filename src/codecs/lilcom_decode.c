@@ -1,0 +1,359 @@
+#include "codecs/lilcom.h"
+
+#include "kernels/kernels.h"
+#include "kernels/minifloat.h"
+
+#include <stdlib.h>
+
+enum { MOST_LANE_WIDTH = 4096, FEWEST_IN_LANES = 3, VECTOR_BLOCK = 1024 };
+
+const char *stash_lilcom_parse(const uint8_t *buffer, size_t offset, size_t size,
+                               stash_lilcom_header *header)
+{
+    if (size < 3)
+        return "it is cut short";
+    if (buffer[offset] != 'L' || buffer[offset + 1] != 0)
+        return "it does not start with \"L\" and version 0";
+    stash_bits *bits = &header->data;
+    *bits = (stash_bits){.bytes = buffer, .position = (offset + 2) * 8, .end = (offset + size) * 8};
+    uint64_t first = stash_bits_peek(bits);
+    bool is_wide = (first & 31) == 31;
+    bits->width = (uint32_t)(first & 31) + (is_wide && (first & 32));
+    bits->position += 5U + is_wide;
+    header->rank = stash_bits_next(bits);
+    header->tick_power = stash_bits_next(bits);
+    bool valid = header->rank >= 1 && header->rank <= STASH_LILCOM_MAX_RANK &&
+                 header->tick_power >= -20 && header->tick_power <= 20;
+    uint64_t values = 1;
+    for (int axis = 0; valid && axis < header->rank; axis++) {
+        int32_t extent = stash_bits_next(bits);
+        int32_t k = header->coefficients[axis] = stash_bits_next(bits);
+        header->shape[axis] = (uint64_t)extent;
+        valid = extent >= 1 && k >= -256 && k <= 256 && stash_mul(&values, values, extent) &&
+                values <= INT64_MAX / 8;
+    }
+    if (bits->is_damaged || bits->position > bits->end)
+        return "its header is cut short or damaged";
+    if (!valid)
+        return "its header is damaged";
+    header->row_values = values / header->shape[0];
+    return NULL;
+}
+
+const char *stash_lilcom_peek(const uint8_t *blob, size_t size, stash_lilcom_header *header)
+{
+    uint8_t padded[STASH_LILCOM_HEADER_BYTES + STASH_BITS_PADDING] = {0};
+    size = stash_min(size, STASH_LILCOM_HEADER_BYTES);
+    memcpy(padded, blob, size);
+    const char *fault = stash_lilcom_parse(padded, 0, size, header);
+    header->data.bytes = NULL;
+    return fault;
+}
+
+bool stash_lilcom_has_dialects(const stash_lilcom_header *header)
+{
+    for (int axis = 0; axis < header->rank - 1; axis++)
+        if (header->coefficients[axis] % 256 != 0 && header->shape[axis] > 1)
+            return true;
+    return false;
+}
+
+bool stash_lilcom_loses(float largest, float other_largest)
+{
+    return isinf(largest) ? !isinf(other_largest) : largest > 1024 * other_largest;
+}
+
+bool stash_lilcom_is_suspect(const stash_lilcom_job *job)
+{
+    /* The other arithmetic's largest value is at least that of the row they share. */
+    return stash_lilcom_has_dialects(&job->header) &&
+           stash_lilcom_loses(job->largest, job->largest_in_first);
+}
+
+size_t stash_lilcom_padding(uint64_t row_values)
+{
+    return 8 * stash_min(row_values, MOST_LANE_WIDTH) + 2 * (size_t)STASH_BITS_PADDING;
+}
+
+static float coefficient(const stash_lilcom_header *header, int axis)
+{
+    return (float)header->coefficients[axis] / 256;
+}
+
+static float as_magnitude(uint32_t bits)
+{
+    return bits >= 0x7F800000 ? INFINITY : float_of_bits(bits);
+}
+
+/* One blob, on its way. */
+typedef struct decoder {
+    stash_lilcom_job *job;
+    stash_bits bits;
+    uint64_t row;
+    uint32_t largest;
+    float tick;
+    float from_left;
+    bool is_fused;
+} decoder;
+
+static decoder start(stash_lilcom_job *job, bool is_fused)
+{
+    const stash_lilcom_header *header = &job->header;
+    job->largest_in_first = 0;
+    return (decoder){.job = job,
+                     .bits = header->data,
+                     .tick = ldexpf(1, header->tick_power),
+                     .from_left = coefficient(header, header->rank - 1),
+                     .is_fused = is_fused};
+}
+
+static void finish(const decoder *d)
+{
+    const stash_bits *bits = &d->bits;
+    d->job->largest = as_magnitude(d->largest);
+    d->job->is_damaged = bits->is_damaged || (bits->position + 7) / 8 != bits->end / 8;
+}
+
+typedef struct neighbours {
+    size_t count;
+    const float *lines[STASH_LILCOM_MAX_RANK];
+    float weights[STASH_LILCOM_MAX_RANK];
+} neighbours;
+
+/* Parsing and predicting are two chains of latency, which overlap when they share a loop. */
+static inline __attribute__((always_inline)) void decode_line_as(decoder *d, float *line,
+                                                                 size_t size, float left,
+                                                                 const neighbours *n, size_t count,
+                                                                 bool is_fused)
+{
+    stash_bits bits = d->bits;
+    uint32_t largest = d->largest;
+    float tick = d->tick;
+    float from_left = d->from_left;
+    for (size_t i = 0; i < size; i++) {
+        float sum = left * from_left;
+        for (size_t j = 0; j < count; j++)
+            sum = is_fused ? fmaf(n->lines[j][i], n->weights[j], sum)
+                           : sum + n->lines[j][i] * n->weights[j];
+        line[i] = left = sum + (float)stash_bits_next(&bits) * tick;
+        uint32_t magnitude = float_bits(left) & INT32_MAX;
+        largest = magnitude > largest ? magnitude : largest;
+    }
+    d->bits = bits;
+    d->largest = largest;
+}
+
+static void decode_line(decoder *d, float *line, size_t size, float left, const neighbours *n)
+{
+    if (n->count == 1 && !d->is_fused)
+        decode_line_as(d, line, size, left, n, 1, false);
+    else
+        decode_line_as(d, line, size, left, n, n->count, d->is_fused);
+}
+
+/* Keeps those of `count` rows, from the decoder's current one, that the job wants. */
+static void keep_rows(decoder *d, const float *values, uint64_t count)
+{
+    const stash_lilcom_job *job = d->job;
+    size_t row_size = job->header.row_values * sizeof(float);
+    uint64_t first = stash_max(d->row, job->first_row);
+    uint64_t end = stash_min(d->row + count, job->first_row + job->rows);
+    if (first < end)
+        memcpy(job->out + (first - job->first_row) * row_size,
+               (const uint8_t *)values + (first - d->row) * row_size, (end - first) * row_size);
+    d->row += count;
+}
+
+static void decode_vector(decoder *d)
+{
+    float block[VECTOR_BLOCK];
+    float left = 0;
+    while (d->row < d->job->header.shape[0] && !d->bits.is_damaged) {
+        size_t count = stash_min(VECTOR_BLOCK, d->job->header.shape[0] - d->row);
+        decode_line(d, block, count, left, &(neighbours){0});
+        left = block[count - 1];
+        keep_rows(d, block, count);
+    }
+}
+
+/* Turns the row above into this one, in place. */
+static void decode_row(decoder *d, float *row)
+{
+    const stash_lilcom_header *header = &d->job->header;
+    int last = header->rank - 1;
+    size_t size = header->shape[last];
+    for (size_t at = 0; at < header->row_values; at += size) {
+        neighbours n;
+        n.count = 0;
+        size_t stride = header->row_values;
+        for (int axis = 0; axis < last; axis++) {
+            stride /= axis > 0 ? header->shape[axis] : 1;
+            bool has_one = axis > 0 ? at / stride % header->shape[axis] > 0 : d->row > 0;
+            n.lines[n.count] = row + at - (axis > 0 && has_one ? stride : 0);
+            n.weights[n.count] = coefficient(header, axis);
+            n.count += has_one && header->coefficients[axis] != 0;
+        }
+        decode_line(d, row + at, size, 0, &n);
+    }
+    if (d->row == 0 && header->rank == 2)
+        d->job->largest_in_first = as_magnitude(d->largest);
+    keep_rows(d, row, 1);
+}
+
+static void decode_rest(decoder *d, float *row)
+{
+    while (d->row < d->job->header.shape[0] && !d->bits.is_damaged)
+        decode_row(d, row);
+    finish(d);
+}
+
+static bool decode_alone(stash_lilcom_job *job, bool is_fused)
+{
+    decoder d = start(job, is_fused);
+    float *row = stash_alloc(job->header.row_values, sizeof *row);
+    if (!row)
+        return false;
+    if (job->header.rank == 1)
+        decode_vector(&d);
+    decode_rest(&d, row);
+    stash_free(row);
+    return true;
+}
+
+typedef struct team {
+    stash_lanes lanes;
+    decoder decoders[STASH_LANES];
+    float *row; /* for a lane's last rows, and for those not wanted */
+} team;
+
+static void enter(team *t, size_t lane, stash_lilcom_job *job)
+{
+    stash_lanes *lanes = &t->lanes;
+    const decoder *d = &t->decoders[lane];
+    t->decoders[lane] = start(job, lanes->is_fused);
+    lanes->streams[lane] = d->bits;
+    lanes->tick[lane] = d->tick;
+    lanes->from_left[lane] = d->from_left;
+    lanes->from_above[lane] = coefficient(&job->header, 0);
+    lanes->largest[lane] = 0;
+    lanes->active |= 1U << lane;
+}
+
+/* Finishes a lane's blob in plain C, and leaves the lane all zeros. */
+static void leave(team *t, size_t lane)
+{
+    stash_lanes *lanes = &t->lanes;
+    decoder *d = &t->decoders[lane];
+    d->bits = lanes->streams[lane];
+    d->largest = lanes->largest[lane];
+    for (size_t i = 0; i < lanes->width; i++) {
+        t->row[i] = lanes->above[i * STASH_LANES + lane];
+        lanes->above[i * STASH_LANES + lane] = 0;
+    }
+    decode_rest(d, t->row);
+    lanes->tick[lane] = lanes->from_left[lane] = lanes->from_above[lane] = 0;
+    lanes->active &= ~(1U << lane);
+}
+
+static void step(team *t, const stash_kernels *kernels)
+{
+    stash_lanes *lanes = &t->lanes;
+    lanes->count = lanes->active > 0xFF ? 16 : 8;
+    kernels->parse_lanes(lanes);
+    for (size_t row = 0; row < STASH_LANE_ROWS; row++) {
+        uint8_t *out[STASH_LANES];
+        for (size_t lane = 0; lane < STASH_LANES; lane++) {
+            const decoder *d = &t->decoders[lane];
+            bool is_kept = lanes->active >> lane & 1 && d->row - d->job->first_row < d->job->rows;
+            out[lane] =
+                is_kept ? d->job->out + (d->row - d->job->first_row) * lanes->width * sizeof(float)
+                        : (uint8_t *)t->row;
+        }
+        kernels->rebuild_lanes(lanes, row, out);
+        for (size_t lane = 0; lane < STASH_LANES; lane++)
+            if (lanes->active >> lane & 1 && t->decoders[lane].row++ == 0)
+                t->decoders[lane].job->largest_in_first = as_magnitude(lanes->largest[lane]);
+    }
+}
+
+static bool can_step(const team *t, size_t lane)
+{
+    const stash_bits *bits = &t->lanes.streams[lane];
+    const decoder *d = &t->decoders[lane];
+    return d->job->header.shape[0] - d->row >= STASH_LANE_ROWS && bits->position <= bits->end &&
+           !bits->is_damaged;
+}
+
+static void run_team(team *t, stash_lilcom_job *const *jobs, size_t count,
+                     const stash_kernels *kernels)
+{
+    stash_lanes *lanes = &t->lanes;
+    for (size_t next = 0; next < count || lanes->active;) {
+        bool is_ending = next == count && __builtin_popcount(lanes->active) < FEWEST_IN_LANES;
+        for (size_t lane = 0; lane < STASH_LANES; lane++) {
+            while (lanes->active >> lane & 1 ? is_ending || !can_step(t, lane) : next < count) {
+                if (lanes->active >> lane & 1)
+                    leave(t, lane);
+                else
+                    enter(t, lane, jobs[next++]);
+            }
+        }
+        if (lanes->active)
+            step(t, kernels);
+    }
+}
+
+static bool decode_together(stash_lilcom_job *const *jobs, size_t count, bool is_fused,
+                            const stash_kernels *kernels)
+{
+    size_t width = jobs[0]->header.row_values;
+    size_t above = stash_divide_up(width, 8) * 8 * STASH_LANES;
+    size_t residuals = STASH_LANE_ROWS * width * STASH_LANES;
+    uint8_t *memory = stash_alloc_zeroed(above + residuals + width + 16, sizeof(float));
+    if (!memory)
+        return false;
+    float *aligned = (float *)(memory + -(uintptr_t)memory % 64);
+    team t = {.lanes = {.width = width,
+                        .is_fused = is_fused,
+                        .above = aligned,
+                        .residuals = (int32_t *)(aligned + above)},
+              .row = aligned + above + residuals};
+    run_team(&t, jobs, count, kernels);
+    stash_free(memory);
+    return true;
+}
+
+/* 0 for one that cannot go in a lane. */
+static uint64_t lane_width(const stash_lilcom_job *job)
+{
+    const stash_lilcom_header *header = &job->header;
+    bool fits =
+        header->rank == 2 && header->row_values <= MOST_LANE_WIDTH && header->data.end < 1U << 31;
+    return fits ? header->row_values : 0;
+}
+
+/* By width, and then the longest first, so that the lanes end at about the same time. */
+static int compare_jobs(const void *a, const void *b)
+{
+    const stash_lilcom_job *x = *(stash_lilcom_job *const *)a;
+    const stash_lilcom_job *y = *(stash_lilcom_job *const *)b;
+    int order = stash_compare(lane_width(x), lane_width(y));
+    return order ? order : stash_compare(y->header.shape[0], x->header.shape[0]);
+}
+
+bool stash_lilcom_run(stash_lilcom_job **jobs, size_t count, bool is_fused)
+{
+    const stash_kernels *kernels = stash_kernels_get();
+    qsort((void *)jobs, count, sizeof(stash_lilcom_job *), compare_jobs);
+    for (size_t first = 0, alike; first < count; first += alike) {
+        uint64_t width = kernels->parse_lanes ? lane_width(jobs[first]) : 0;
+        for (alike = 1; width && first + alike < count && lane_width(jobs[first + alike]) == width;)
+            alike++;
+        if (alike < FEWEST_IN_LANES)
+            alike = 1;
+        if (!(alike == 1 ? decode_alone(jobs[first], is_fused)
+                         : decode_together(jobs + first, alike, is_fused, kernels)))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,144 @@
+#include "containers/hdf5_library.h"
+
+stash_status stash_hdf5_check_name(stash_text name, const char *path, stash_error *err)
+{
+    if (name.size > 0 && !memchr(name.data, 0, name.size) && !stash_text_ends(name, "/") &&
+        !stash_text_is(name, "."))
+        return STASH_OK;
+    return stash_fail(err, STASH_INVALID, "%s: \"%.*s\" cannot name a dataset", path,
+                      STASH_SHOW(name));
+}
+
+#ifdef STASH_HAVE_HDF5
+
+#include "base/thread.h"
+#include "io/local.h"
+
+stash_status stash_hdf5_open_output(stash_hdf5_output *output, const stash_sink *sink,
+                                    stash_error *err)
+{
+    if (sink->io.backend != stash_backend_local())
+        return stash_fail(err, STASH_UNSUPPORTED, "%s: HDF5 can be written only to the local disk",
+                          sink->path);
+    const char *path = stash_local_staged_path(sink->handle);
+    bool is_new = sink->size == 0;
+    stash_hdf5_turn turn = stash_hdf5_begin(sink->path, err);
+    stash_hdf5_close_readers();
+    hid_t access = stash_hdf5_access(&turn);
+    hid_t id = is_new ? H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access)
+                      : H5Fopen(path, H5F_ACC_RDWR, access);
+    *output = (stash_hdf5_output){id > 0 ? id : 0, sink->path, stash_fork_generation()};
+    return stash_hdf5_end(&turn, id > 0 ? STASH_OK
+                                        : stash_hdf5_fail(&turn, is_new ? STASH_IO : STASH_CORRUPT,
+                                                          "open it for writing"));
+}
+
+static stash_status put(stash_hdf5_turn *turn, hid_t file, const char *name, hid_t type, int rank,
+                        const uint64_t *shape, const void *data)
+{
+    hsize_t extents[H5S_MAX_RANK];
+    for (int i = 0; i < rank; i++)
+        extents[i] = shape[i];
+    hid_t space = stash_hdf5_own(turn, H5Screate_simple(rank, extents, NULL));
+    hid_t links = stash_hdf5_own(turn, H5Pcreate(H5P_LINK_CREATE));
+    H5Pset_create_intermediate_group(links, 1);
+    H5Pset_char_encoding(links, H5T_CSET_UTF8);
+    if (H5Lexists(file, name, H5P_DEFAULT) > 0)
+        return stash_fail(turn->err, STASH_INVALID, "%s: it already has the key \"%s\"", turn->path,
+                          name);
+    hid_t dataset = H5Dcreate2(file, name, type, space, links, H5P_DEFAULT, H5P_DEFAULT);
+    if (dataset < 0)
+        return stash_hdf5_fail(turn, STASH_INVALID, "make a dataset of that name");
+    stash_status status = STASH_OK;
+    if (H5Sget_simple_extent_npoints(space) > 0 &&
+        H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data) < 0)
+        status = stash_hdf5_fail(turn, STASH_IO, "write it");
+    /* Flushing lets readers see the item, and keeps the file whole if the process is killed. */
+    if ((H5Dclose(dataset) < 0 || H5Fflush(file, H5F_SCOPE_LOCAL) < 0) && status == STASH_OK)
+        status = stash_hdf5_fail(turn, STASH_IO, "write it");
+    return status;
+}
+
+stash_status stash_hdf5_put_array(stash_hdf5_output *output, const char *name,
+                                  const stash_array *array, stash_error *err)
+{
+    stash_hdf5_turn turn = stash_hdf5_begin(output->path, err);
+    hid_t type = stash_hdf5_type_for(&turn, array->dtype, array->item_size);
+    return stash_hdf5_end(
+        &turn, type >= 0
+                   ? put(&turn, output->id, name, type, array->rank, array->shape, array->data)
+                   : stash_fail(err, STASH_UNSUPPORTED, "%s: HDF5 has no %s", output->path,
+                                array->type_name));
+}
+
+stash_status stash_hdf5_put_opaque(stash_hdf5_output *output, const char *name,
+                                   const stash_buffer *bytes, stash_error *err)
+{
+    stash_array blob = {
+        .data = bytes->data, .dtype = STASH_OPAQUE, .type_name = "void", .item_size = bytes->size};
+    return stash_hdf5_put_array(output, name, &blob, err);
+}
+
+stash_status stash_hdf5_put_runs(stash_hdf5_output *output, const char *name,
+                                 const stash_buffer *bytes, const stash_buffer *ends,
+                                 stash_error *err)
+{
+    uint64_t count = ends->size / sizeof(size_t);
+    hvl_t *runs = stash_alloc(count, sizeof *runs);
+    if (!runs)
+        return stash_fail_memory(err);
+    for (size_t i = 0, start = 0; i < count; start += runs[i++].len)
+        runs[i] = (hvl_t){((const size_t *)ends->data)[i] - start, bytes->data + start};
+    stash_hdf5_turn turn = stash_hdf5_begin(output->path, err);
+    hid_t type = stash_hdf5_own(&turn, H5Tvlen_create(H5T_STD_U8LE));
+    stash_status status =
+        stash_hdf5_end(&turn, put(&turn, output->id, name, type, 1, &count, runs));
+    stash_free(runs);
+    return status;
+}
+
+stash_status stash_hdf5_close_output(stash_hdf5_output *output, stash_error *err)
+{
+    hid_t id = output->id;
+    output->id = 0;
+    if (id == 0 || output->fork_generation != stash_fork_generation())
+        return STASH_OK;
+    stash_hdf5_turn turn = stash_hdf5_begin(output->path, err);
+    stash_hdf5_close_readers();
+    return stash_hdf5_end(&turn, H5Fclose(id) < 0 ? stash_hdf5_fail(&turn, STASH_IO, "close it")
+                                                  : STASH_OK);
+}
+
+#else
+
+stash_status stash_hdf5_open_output(stash_hdf5_output *output, const stash_sink *sink,
+                                    stash_error *err)
+{
+    return STASH_HDF5_MISSING(sink->path);
+}
+
+stash_status stash_hdf5_put_array(stash_hdf5_output *output, const char *name,
+                                  const stash_array *array, stash_error *err)
+{
+    return STASH_HDF5_MISSING(name);
+}
+
+stash_status stash_hdf5_put_opaque(stash_hdf5_output *output, const char *name,
+                                   const stash_buffer *bytes, stash_error *err)
+{
+    return STASH_HDF5_MISSING(name);
+}
+
+stash_status stash_hdf5_put_runs(stash_hdf5_output *output, const char *name,
+                                 const stash_buffer *bytes, const stash_buffer *ends,
+                                 stash_error *err)
+{
+    return STASH_HDF5_MISSING(name);
+}
+
+stash_status stash_hdf5_close_output(stash_hdf5_output *output, stash_error *err)
+{
+    return STASH_OK;
+}
+
+#endif

@@ -1,0 +1,180 @@
+#include "containers/lines.h"
+
+#include "base/limits.h"
+#include "codecs/deflate.h"
+
+#define BLOCK (256 * STASH_KIB)
+
+static bool is_gzip(const uint8_t *head, size_t size)
+{
+    return size >= 2 && head[0] == 0x1F && head[1] == 0x8B;
+}
+
+stash_text stash_lines_head(const uint8_t *head, size_t size, char *room, size_t room_size)
+{
+    stash_text text = {(const char *)head, size};
+    stash_inflater *inflater = is_gzip(head, size) ? stash_inflater_new_gzip() : NULL;
+    if (inflater) {
+        (void)stash_inflate(inflater, head, size, (uint8_t *)room, room_size, "", NULL);
+        text = (stash_text){room, stash_inflater_state(inflater)->produced};
+        stash_inflater_free(inflater);
+    }
+    return stash_text_skip_space(stash_text_skip_bom(text));
+}
+
+typedef struct source {
+    stash_file *file;
+    uint64_t offset;
+    bool is_gzip;
+    stash_inflater *inflater; /* NULL between a gzip file's members */
+    stash_buffer input;
+    size_t used;
+} source;
+
+static stash_status inflate_into(source *s, stash_buffer *text, stash_error *err)
+{
+    if (!s->inflater && !(s->inflater = stash_inflater_new_gzip()))
+        return stash_fail_memory(err);
+    const stash_inflated *state = stash_inflater_state(s->inflater);
+    stash_inflated before = *state;
+    STASH_TRY(stash_inflate(s->inflater, s->input.data + s->used, s->input.size - s->used,
+                            text->data + text->size, BLOCK, s->file->path, err));
+    s->used += state->consumed - before.consumed;
+    text->size += state->produced - before.produced;
+    if (state->ended) {
+        stash_inflater_free(s->inflater);
+        s->inflater = NULL;
+    } else if (state->consumed == before.consumed && state->produced == before.produced) {
+        return stash_fail(err, STASH_CORRUPT, "%s: cut short: its gzip stream does not end",
+                          s->file->path);
+    }
+    return STASH_OK;
+}
+
+/* Adds up to a block to `text`. */
+static stash_status read_more(source *s, stash_buffer *text, bool *is_over, stash_error *err)
+{
+    if (s->used == s->input.size) {
+        size_t size = stash_min(BLOCK, s->file->size - s->offset);
+        STASH_TRY(stash_file_load(s->file, s->offset, size, &s->input, err));
+        s->is_gzip |= s->offset == 0 && is_gzip(s->input.data, size);
+        s->offset += size;
+        s->used = 0;
+    }
+    *is_over = s->input.size == 0 && !s->inflater;
+    if (!stash_buffer_reserve(text, text->size + BLOCK))
+        return stash_fail_memory(err);
+    if (s->is_gzip && !*is_over)
+        return inflate_into(s, text, err);
+    stash_buffer_append(text, s->input.data, s->input.size);
+    s->used = s->input.size;
+    return STASH_OK;
+}
+
+typedef struct splitter {
+    stash_line_visitor visit;
+    void *context;
+    uint64_t line;   /* where the scan is */
+    uint64_t begun;  /* the line where the unfinished piece starts */
+    size_t scanned;  /* of the text left over */
+    bool is_decided; /* whether the first character has been seen */
+    bool is_list;
+    int64_t depth;
+    bool in_string;
+    bool is_escaped;
+} splitter;
+
+static bool is_space(char c)
+{
+    return c == ' ' || c == '\t' || c == '\r' || c == '\n';
+}
+
+static stash_status give(splitter *s, char *text, size_t size, stash_error *err)
+{
+    stash_line line = {.size = size, .number = s->begun};
+    for (line.text = text; line.size > 0 && is_space(line.text[0]); line.size--)
+        line.number += *line.text++ == '\n';
+    while (line.size > 0 && is_space(line.text[line.size - 1]))
+        line.size--;
+    s->begun = s->line;
+    return line.size > 0 ? s->visit(s->context, &line, err) : STASH_OK;
+}
+
+/* The next bracket or comma of the outermost list. */
+static char *find_in_list(splitter *s, char *at, const char *end)
+{
+    for (; at < end; at++) {
+        char c = *at;
+        s->line += c == '\n';
+        if (s->in_string) {
+            s->in_string = s->is_escaped || c != '"';
+            s->is_escaped = !s->is_escaped && c == '\\';
+            continue;
+        }
+        s->in_string = c == '"';
+        s->depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+        if (((c == ',' || c == '[') && s->depth == 1) || (c == ']' && s->depth == 0))
+            return at;
+    }
+    return NULL;
+}
+
+static stash_status split(splitter *s, stash_buffer *text, bool is_over, stash_error *err)
+{
+    char *start = (char *)text->data;
+    char *end = start + text->size;
+    if (!s->is_decided) {
+        stash_text rest = stash_text_skip_bom((stash_text){start, text->size});
+        stash_text first = stash_text_skip_space(rest);
+        if (first.size < 3 && !is_over)
+            return STASH_OK;
+        s->is_decided = true;
+        s->is_list &= stash_text_starts(first, "[");
+        start = end - rest.size;
+    }
+    for (char *at = start + s->scanned;; start = ++at) {
+        at = s->is_list ? find_in_list(s, at, end) : memchr(at, '\n', (size_t)(end - at));
+        if (!at)
+            break;
+        s->line += !s->is_list;
+        STASH_TRY(give(s, start, (size_t)(at - start), err));
+    }
+    s->scanned = text->size = (size_t)(end - start);
+    memmove(text->data, start, text->size);
+    return is_over && s->depth == 0 ? give(s, (char *)text->data, text->size, err) : STASH_OK;
+}
+
+static bool is_utf16(const stash_buffer *text)
+{
+    uint64_t mark = text->size >= 2 ? stash_load_le(text->data, 2) : 0;
+    return mark == 0xFEFF || mark == 0xFFFE;
+}
+
+stash_status stash_each_line(stash_file *file, bool splits_lists, stash_worker *worker,
+                             stash_line_visitor visit, void *context, stash_error *err)
+{
+    source from = {.file = file};
+    splitter s = {
+        .visit = visit, .context = context, .line = 1, .begun = 1, .is_list = splits_lists};
+    stash_buffer text = {0};
+    stash_status status = STASH_OK;
+    for (bool is_over = false; status == STASH_OK && !is_over;) {
+        status = read_more(&from, &text, &is_over, err);
+        if (status == STASH_OK)
+            status = s.is_decided || !is_utf16(&text)
+                         ? split(&s, &text, is_over, err)
+                         : stash_fail(err, STASH_UNSUPPORTED,
+                                      "%s: this text is UTF-16; save it as UTF-8", file->path);
+        if (status == STASH_OK)
+            status = stash_check_limit(STASH_LIMIT_HEADER, text.size, file->path, err);
+        if (status == STASH_OK && worker)
+            status = stash_worker_poll(worker, err);
+    }
+    if (status == STASH_OK && s.depth != 0)
+        status =
+            stash_fail(err, STASH_CORRUPT, "%s: cut short: its JSON list does not end", file->path);
+    stash_inflater_free(from.inflater);
+    stash_buffer_free(&from.input);
+    stash_buffer_free(&text);
+    return status;
+}

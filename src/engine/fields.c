@@ -1,0 +1,169 @@
+#include "engine/fields.h"
+
+#include "base/limits.h"
+
+static void list_fields(const stash_value *dict, stash_error *err)
+{
+    size_t count = dict->kind == STASH_KIND_DICT ? dict->count : 0;
+    for (size_t i = 0; i < stash_min(count, 12); i++) {
+        stash_text name = stash_value_as_text(stash_value_key_at(dict, i));
+        stash_error_append(err, "%s\"%.*s\"", i > 0 ? ", " : "; it has ",
+                           STASH_SHOW(name.data ? name : stash_text_of("?")));
+    }
+}
+
+static const stash_value *child_named(const stash_value *value, stash_text name)
+{
+    uint64_t number;
+    bool is_number = stash_text_to_u64(name, 10, &number);
+    if (value->kind != STASH_KIND_DICT)
+        return is_number ? stash_value_at(value, number) : NULL;
+    for (size_t i = value->count; i-- > 0;) {
+        const stash_value *key = stash_value_key_at(value, i);
+        if (key->kind == STASH_KIND_TEXT
+                ? stash_text_equal(stash_value_as_text(key), name)
+                : key->kind == STASH_KIND_INT && is_number && (uint64_t)key->integer == number)
+            return stash_value_at(value, i);
+    }
+    return NULL;
+}
+
+stash_status stash_item_select_field(stash_item *item, const stash_value *record,
+                                     const stash_value **value, stash_error *err)
+{
+    const char *whole = item->field;
+    for (*value = record; item->field && (*value)->kind != STASH_KIND_LEAF;) {
+        /* A name may itself hold a slash, so longer ones are tried first. */
+        stash_text name = stash_text_of(item->field);
+        const stash_value *child;
+        while (!(child = child_named(*value, name)) && name.size > 0)
+            while (--name.size > 0 && name.data[name.size] != '/') {
+            }
+        if (!child || (name.size == 0 && name.data[0] != '/' && name.data[0])) {
+            stash_error_set(err, STASH_NO_KEY, "%s: no field \"%s\"", item->part->file->path,
+                            whole);
+            list_fields(*value, err);
+            return STASH_NO_KEY;
+        }
+        *value = child;
+        item->field = name.data[name.size] ? name.data + name.size + 1 : NULL;
+    }
+    return STASH_OK;
+}
+
+/* The widest kind of number in it, or STASH_KIND_NONE if it is not numbers of this shape. */
+static stash_kind number_kind(const stash_value *value, const uint64_t *shape, int rank)
+{
+    bool is_list = value->kind == STASH_KIND_LIST || value->kind == STASH_KIND_TUPLE;
+    if (rank == 0)
+        return value->kind <= STASH_KIND_FLOAT ? value->kind : STASH_KIND_NONE;
+    stash_kind widest = is_list && value->count == shape[0] ? STASH_KIND_BOOL : STASH_KIND_NONE;
+    for (size_t i = 0; widest != STASH_KIND_NONE && i < value->count; i++) {
+        stash_kind kind = number_kind(&value->children[i], shape + 1, rank - 1);
+        widest = kind == STASH_KIND_NONE || kind > widest ? kind : widest;
+    }
+    return widest;
+}
+
+static uint8_t *put_numbers(uint8_t *out, const stash_value *value, const stash_type *type)
+{
+    if (value->kind > STASH_KIND_FLOAT) {
+        for (size_t i = 0; i < value->count; i++)
+            out = put_numbers(out, &value->children[i], type);
+        return out;
+    }
+    double real = value->kind == STASH_KIND_FLOAT ? value->real : (double)value->integer;
+    memcpy(out, type->dtype == STASH_FLOAT64 ? (const void *)&real : &value->integer, type->size);
+    return out + type->size;
+}
+
+stash_status stash_value_as_array(const stash_item *item, const stash_value *value,
+                                  stash_arena *arena, stash_stored *stored, stash_error *err)
+{
+    stash_file *file = item->part->file;
+    uint64_t shape[STASH_MAX_RANK];
+    int rank = 0;
+    for (const stash_value *v = value;
+         rank < STASH_MAX_RANK && v && (v->kind == STASH_KIND_LIST || v->kind == STASH_KIND_TUPLE);
+         v = stash_value_at(v, 0))
+        shape[rank++] = v->count;
+    stash_kind kind = number_kind(value, shape, rank);
+    if (kind == STASH_KIND_NONE) {
+        stash_error_set(err, STASH_INVALID, "%s: this is %s", file->path,
+                        value->kind == STASH_KIND_DICT ? "a record, so give the field to read"
+                                                       : "neither an array nor a list of numbers");
+        list_fields(value, err);
+        return STASH_INVALID;
+    }
+    bool is_empty = rank > 0 && shape[rank - 1] == 0;
+    const stash_type *type = stash_type_of(kind == STASH_KIND_FLOAT             ? STASH_FLOAT64
+                                           : kind == STASH_KIND_INT || is_empty ? STASH_INT64
+                                                                                : STASH_BOOL);
+    uint64_t size;
+    uint8_t *values = stash_shape_bytes(shape, rank, type->size, &size)
+                          ? stash_arena_alloc(arena, size, 1)
+                          : NULL;
+    if (!values)
+        return stash_fail_memory(err);
+    put_numbers(values, value, type);
+    STASH_TRY(stash_stored_plain(stored, arena, file, 0, size, type, rank, shape, err));
+    stored->chunk.codec = STASH_CODEC_MEMORY;
+    stored->detail = values;
+    return STASH_OK;
+}
+
+/* A name may itself hold a slash, so whole names are tried before nested ones. */
+static const stash_field *find_member(const stash_type *record, const char *name, size_t *offset)
+{
+    for (size_t i = 0; name[0] && i < record->field_count; i++) {
+        if (strcmp(record->fields[i].name, name) == 0) {
+            *offset += record->fields[i].offset;
+            return &record->fields[i];
+        }
+    }
+    for (size_t i = 0; i < record->field_count; i++) {
+        const stash_field *field = &record->fields[i];
+        size_t size = strlen(field->name);
+        if (field->rank == 0 && strncmp(name, field->name, size) == 0 && name[size] == '/') {
+            *offset += field->offset;
+            return find_member(field->type, name + size + 1, offset);
+        }
+    }
+    return NULL;
+}
+
+stash_status stash_item_select_member(stash_item *item, stash_arena *arena, stash_error *err)
+{
+    const char *field = item->field;
+    const char *path = item->part->file->path;
+    const stash_field *member = find_member(item->type, field, &item->member_offset);
+    if (!member)
+        return stash_fail(err, STASH_NO_KEY, "%s: no field \"%s\" in %s", path, field,
+                          item->type->name);
+    size_t rank = (size_t)item->rank + (size_t)member->rank;
+    STASH_TRY(stash_check_limit(STASH_LIMIT_RANK, rank, path, err));
+    uint64_t *shape = stash_arena_alloc(arena, rank, sizeof *shape);
+    if (!shape)
+        return stash_fail_memory(err);
+    memcpy(shape, item->shape, (size_t)item->rank * sizeof *shape);
+    memcpy(shape + item->rank, member->shape, (size_t)member->rank * sizeof *shape);
+    item->type = member->type;
+    item->item_values = member->count;
+    if (item->rank == 0 && member->rank > 0 && item->stored.chunk.codec > STASH_CODEC_DEFLATE)
+        return stash_fail(
+            err, STASH_UNSUPPORTED,
+            "%s: the field \"%s\" of this lone record cannot be read apart; read all of it", path,
+            field);
+    if (item->rank == 0 && member->rank > 0) {
+        /* The one record's member is the whole array, and lies plainly within it. */
+        stash_stored inner = item->stored;
+        inner.start += item->member_offset;
+        inner.type = member->type;
+        inner.rank = member->rank;
+        inner.shape = shape;
+        stash_item_take_stored(item, &inner);
+    }
+    item->rank = (int)rank;
+    item->shape = shape;
+    return STASH_OK;
+}

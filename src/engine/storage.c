@@ -1,0 +1,156 @@
+/* Reading by lhotse's storage type, path and key, with no handle: lhotse makes a reader for every
+ * load, so the archives last used are kept for the process. */
+#include "engine/store_call.h"
+
+#include "base/limits.h"
+#include "base/thread.h"
+#include "io/system.h"
+
+enum { MOST_KEPT = 64 };
+
+static stash_catalog *kept[MOST_KEPT]; /* the most recently used first */
+
+static bool is_for(const stash_catalog *catalog, const stash_reference *reference,
+                   const char *folder)
+{
+    return strcmp(catalog->sources[0].path, reference->path) == 0 &&
+           catalog->hints.format == reference->hints.format &&
+           catalog->hints.by_address == reference->hints.by_address && folder &&
+           catalog->working_folder && strcmp(catalog->working_folder, folder) == 0;
+}
+
+/* Puts `fresh` first, or with NULL the one that fits if there is one, which the caller then shares.
+ */
+static stash_catalog *exchange(const stash_reference *reference, const char *folder,
+                               stash_catalog *fresh)
+{
+    stash_lock(STASH_LOCK_TARGETS);
+    size_t at = 0;
+    while (at < MOST_KEPT && kept[at] && !is_for(kept[at], reference, folder))
+        at++;
+    stash_catalog *first = fresh ? fresh : at < MOST_KEPT ? kept[at] : NULL;
+    at = stash_min(at, MOST_KEPT - 1);
+    stash_catalog *dropped = fresh ? kept[at] : NULL;
+    if (first) {
+        memmove((void *)(kept + 1), (const void *)kept, at * sizeof(stash_catalog *));
+        kept[0] = first;
+        atomic_fetch_add(&first->users, 1);
+    }
+    stash_unlock(STASH_LOCK_TARGETS);
+    stash_catalog_release(dropped);
+    return first;
+}
+
+void stash_storage_forget(void)
+{
+    stash_catalog *dropped[MOST_KEPT];
+    stash_lock(STASH_LOCK_TARGETS);
+    memcpy((void *)dropped, (const void *)kept, sizeof kept);
+    memset((void *)kept, 0, sizeof kept);
+    stash_unlock(STASH_LOCK_TARGETS);
+    for (size_t i = 0; i < MOST_KEPT; i++)
+        stash_catalog_release(dropped[i]);
+}
+
+static bool is_current(const stash_catalog *catalog)
+{
+    const stash_file *file = catalog->parts[0]->file;
+    stash_file_info now;
+    return file->io.backend->stat(file->io.context, file->path, &now) == 0 &&
+           now.identity == file->identity && now.size == file->size && now.version == file->version;
+}
+
+static void release(void *catalog)
+{
+    stash_catalog_release(catalog);
+}
+
+typedef struct lookup {
+    stash_address address;
+    int64_t start;
+    int64_t stop;
+    const stash_read_options *options;
+    bool is_layout;
+    bool may_reuse; /* afterwards: whether it did */
+} lookup;
+
+static stash_status find_catalog(lookup *l, const stash_reference *reference, stash_arena *arena,
+                                 stash_catalog **catalog, stash_error *err)
+{
+    bool is_archive = reference->path && !reference->is_transient;
+    const char *folder = is_archive ? stash_working_folder(arena) : NULL;
+    *catalog = is_archive && l->may_reuse ? exchange(reference, folder, NULL) : NULL;
+    l->may_reuse = *catalog && is_current(*catalog);
+    if (!l->may_reuse) {
+        stash_catalog_release(*catalog);
+        stash_source source = {.struct_size = sizeof source, .path = reference->path};
+        if (!reference->path)
+            source = (stash_source){sizeof source, "<bytes>", l->address.key,
+                                    .size = l->address.key_size};
+        STASH_TRY(stash_catalog_open_file(catalog, &source, &reference->hints, err));
+        if (is_archive)
+            exchange(reference, folder, *catalog);
+    }
+    return stash_arena_defer(arena, release, *catalog) ? STASH_OK : stash_fail_memory(err);
+}
+
+static stash_status look_up(lookup *l, stash_call *c, stash_array *result, stash_error *err)
+{
+    const stash_address *address = &l->address;
+    stash_text key = {address->key, address->key_size};
+    const char *path = address->path ? address->path : "";
+    stash_reference reference;
+    stash_catalog *catalog;
+    STASH_TRY(stash_lhotse_reference(address->type, path, key, &c->arena, &reference,
+                                     path[0] ? path : address->type, err));
+    STASH_TRY(find_catalog(l, &reference, &c->arena, &catalog, err));
+    STASH_TRY(stash_request_init(&c->request, catalog, l->options, false, err));
+    STASH_TRY(stash_check_repeats(catalog, catalog->parts[0], err));
+    c->request.lilcom = address->lilcom;
+    /* It lets a format leave the later chunks alone. */
+    stash_window needed = {.stop = (uint64_t)l->stop};
+    if (!reference.window && l->start >= 0 && l->stop >= 0 && l->stop != STASH_END)
+        reference.window = &needed;
+    stash_item *item = c->items = &c->lone;
+    *item = (stash_item){.part = catalog->parts[0],
+                         .key = reference.path ? key : (stash_text){0},
+                         .field = c->request.options.field};
+    if (!stash_item_enter(item, &reference))
+        return stash_fail(err, STASH_NO_KEY, "%s: no key \"%.*s\"", path, STASH_SHOW(key));
+    STASH_TRY(stash_call_locate(c, STASH_WANT_ARRAY, err));
+    if (!l->is_layout)
+        return stash_call_read(c, l->start, l->stop, result, err);
+    STASH_TRY(stash_array_describe(result, item->natural, item->rank, item->shape, path, err));
+    return stash_array_detach(result, NULL, err);
+}
+
+static stash_status run(lookup *l, const stash_address *address, stash_array *result,
+                        stash_error *err)
+{
+    stash_array_clear(result, l->options);
+    STASH_TRY(stash_copy_options(&l->address, sizeof l->address, address, err));
+    if (!l->address.type || !l->address.key || (unsigned)l->address.lilcom > STASH_LILCOM_FUSED)
+        return stash_fail(err, STASH_INVALID,
+                          "an address needs a storage type, a key and a valid lilcom mode");
+    l->may_reuse = true;
+    stash_call c = {.count = 1};
+    stash_status status = stash_call_end(&c, look_up(l, &c, result, err));
+    if (status != STASH_CORRUPT || !l->may_reuse)
+        return status;
+    /* An archive behind a script file may have grown or changed while the script did not. */
+    l->may_reuse = false;
+    return stash_call_end(&c, look_up(l, &c, result, err));
+}
+
+stash_status stash_storage_read(const stash_address *address, int64_t start, int64_t stop,
+                                const stash_read_options *options, stash_array *result,
+                                stash_error *err)
+{
+    return run(&(lookup){.start = start, .stop = stop, .options = options}, address, result, err);
+}
+
+stash_status stash_storage_layout(const stash_address *address, stash_array *layout,
+                                  stash_error *err)
+{
+    return run(&(lookup){.stop = STASH_END, .is_layout = true}, address, layout, err);
+}

@@ -1,0 +1,139 @@
+/* The files that references lead to. Archives stay open with their catalog. */
+#include "engine/catalog.h"
+
+#include "base/thread.h"
+#include "io/paths.h"
+
+/* Looks `name` up; if it is absent and `*part` is not NULL, files that under it. */
+static stash_status find_or_file(stash_catalog *catalog, stash_text name, stash_part **part,
+                                 stash_error *err)
+{
+    stash_status status = STASH_OK;
+    size_t position;
+    bool is_new;
+    stash_lock(STASH_LOCK_TARGETS);
+    stash_buffer *targets = &catalog->targets;
+    if (stash_keys_find(&catalog->target_names, name, &position)) {
+        *part = ((stash_part **)targets->data)[position];
+    } else if (*part) {
+        status = stash_buffer_reserve(targets, targets->size + sizeof(stash_part *))
+                     ? stash_keys_add(&catalog->target_names, name, &position, &is_new, err)
+                     : stash_fail_memory(err);
+        if (status == STASH_OK)
+            stash_buffer_append(targets, (const void *)part, sizeof(stash_part *));
+        else
+            *part = NULL;
+    }
+    stash_unlock(STASH_LOCK_TARGETS);
+    return status;
+}
+
+typedef struct attempt {
+    const stash_catalog *catalog;
+    stash_entry entry;
+    stash_arena scratch;
+    stash_buffer tried; /* for the message */
+    stash_part **target;
+    stash_error *err;
+} attempt;
+
+static stash_status try_under(attempt *a, const char *folder, const char *path)
+{
+    const char *last = a->entry.path;
+    path = folder ? stash_path_join(&a->scratch, folder, path) : NULL;
+    a->entry.path = path ? stash_path_join(&a->scratch, a->catalog->working_folder, path) : NULL;
+    if (!a->entry.path)
+        return stash_fail_memory(a->err);
+    if (last && strcmp(last, a->entry.path) == 0)
+        return STASH_NOT_FOUND;
+    stash_status status =
+        stash_part_open(a->target, &a->entry, a->catalog->options.io == STASH_IO_AUTO, a->err);
+    if (status == STASH_NOT_FOUND)
+        stash_buffer_print(&a->tried, "%s%s", last ? ", nor " : "", a->entry.path);
+    return status;
+}
+
+/* A relative path is taken from the root if there is one. Otherwise it is taken from the working
+ * folder, as the programs that write manifests take it, and failing that from the manifest's. An
+ * absolute one that is not there may be another machine's: its longest end under the root stands
+ * in. */
+static stash_status try_places(attempt *a, const stash_part *from, const stash_reference *reference)
+{
+    const char *root = a->catalog->options.root;
+    const char *path = reference->path;
+    stash_text folder = stash_path_folder(from->file->path);
+    const char *beside = stash_arena_copy(&a->scratch, folder.data, folder.size);
+    stash_status status = try_under(a, reference->is_beside ? beside : root ? root : "", path);
+    if (status == STASH_NOT_FOUND && !root)
+        return try_under(a, beside, path);
+    for (const char *end = path[0] == '/' ? path : NULL; status == STASH_NOT_FOUND && end;
+         end = strchr(end + 1, '/'))
+        if (end[1] != '/')
+            status = try_under(a, root, end + 1);
+    return status;
+}
+
+static stash_status open_target(const stash_catalog *catalog, const stash_part *from,
+                                const stash_reference *reference, stash_part **target,
+                                stash_error *err)
+{
+    attempt a = {
+        catalog, {.io = catalog->io, .hints = reference->hints}, .target = target, .err = err};
+    a.entry.hints.packed_float4 = catalog->hints.packed_float4;
+    stash_status status = try_places(&a, from, reference);
+    if (status == STASH_NOT_FOUND && a.tried.data && !a.tried.failed)
+        stash_error_set(err, status, "%s: no such file: there is no %s%s", reference->path,
+                        (const char *)a.tried.data,
+                        reference->is_beside ? "" : "; root says where such paths start");
+    if (status != STASH_OK)
+        stash_error_append(err, " (named in %s)", from->file->path);
+    stash_buffer_free(&a.tried);
+    stash_arena_free(&a.scratch);
+    return status;
+}
+
+static void close_part(void *part)
+{
+    stash_part_close(part);
+}
+
+static stash_status find_or_open(stash_catalog *catalog, const stash_part *from,
+                                 const stash_reference *reference, stash_text name,
+                                 stash_part **target, stash_error *err)
+{
+    STASH_TRY(find_or_file(catalog, name, target, err));
+    if (*target)
+        return STASH_OK;
+    stash_part *opened = NULL;
+    STASH_TRY(open_target(catalog, from, reference, &opened, err));
+    *target = opened;
+    stash_status status = find_or_file(catalog, name, target, err);
+    if (*target != opened)
+        stash_part_close(opened);
+    return status;
+}
+
+stash_status stash_catalog_target(stash_catalog *catalog, const stash_part *from,
+                                  const stash_reference *reference, stash_arena *arena,
+                                  const stash_part **target, stash_error *err)
+{
+    stash_part *part = NULL;
+    if (reference->is_transient) {
+        STASH_TRY(open_target(catalog, from, reference, &part, err));
+        *target = part;
+        return stash_arena_defer(arena, close_part, part) ? STASH_OK : stash_fail_memory(err);
+    }
+    /* One path may mean two things: to two manifests, or read as two types. */
+    const stash_hints *hints = &reference->hints;
+    const void *meaning[] = {from, hints->format, hints->type, hints->by_address ? from : NULL};
+    stash_buffer name = {0};
+    stash_buffer_append(&name, (const void *)meaning, sizeof meaning);
+    stash_status status =
+        stash_buffer_append(&name, reference->path, strlen(reference->path))
+            ? find_or_open(catalog, from, reference,
+                           (stash_text){(const char *)name.data, name.size}, &part, err)
+            : stash_fail_memory(err);
+    stash_buffer_free(&name);
+    *target = part;
+    return status == STASH_OK ? stash_part_check_declared(part, hints, err) : status;
+}

@@ -1,0 +1,274 @@
+/* Kaldi's archives: a key, a space and an object, over and over; or one object with no key. An
+ * item's address is the offset of its object, in decimal. */
+#include "formats/format.h"
+
+#include "base/limits.h"
+#include "codecs/kaldi.h"
+
+enum { STEP = 1024 };
+
+static bool is_space(char c)
+{
+    return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
+static size_t key_length(stash_text text)
+{
+    size_t size = 0;
+    while (size < text.size && (uint8_t)text.data[size] > ' ')
+        size++;
+    return size;
+}
+
+static bool is_binary_object(const char *at, size_t size)
+{
+    stash_kaldi_header header;
+    return !stash_kaldi_parse((const uint8_t *)at, size, &header) &&
+           header.kind != STASH_KALDI_TEXT;
+}
+
+static int ark_bid(const stash_format *format, const stash_probe *probe)
+{
+    stash_text head = {(const char *)probe->head, probe->head_size};
+    size_t key = key_length(head);
+    if (key == head.size || probe->hints->type)
+        return 0;
+    stash_text object = key > 0 && head.data[key] == ' '
+                            ? (stash_text){head.data + key + 1, head.size - key - 1}
+                            : head;
+    bool is_text = stash_text_starts(object, " [\n") || stash_text_starts(object, " [ ");
+    return is_text || is_binary_object(object.data, object.size) ? STASH_BID_PLAUSIBLE : 0;
+}
+
+static stash_status damaged(const stash_part *part, uint64_t offset, const char *fault,
+                            stash_error *err)
+{
+    return stash_fail(err, STASH_CORRUPT,
+                      "%s: the Kaldi object at byte %" PRIu64 " cannot be read: %s",
+                      part->file->path, offset, fault);
+}
+
+typedef struct lister {
+    stash_part *part;
+    stash_buffer window;
+    uint64_t window_start;
+    stash_error *err;
+} lister;
+
+/* At least `size` bytes from `offset` on, or all there are. */
+static stash_status look(lister *l, uint64_t offset, uint64_t size, stash_text *text)
+{
+    stash_file *file = l->part->file;
+    size = stash_min(size, file->size - offset);
+    if (!l->window.data || offset + size > l->window_start + l->window.size) {
+        STASH_TRY(stash_check_limit(STASH_LIMIT_HEADER, size, file->path, l->err));
+        STASH_TRY(stash_file_load(file, offset, stash_min(2 * size, file->size - offset),
+                                  &l->window, l->err));
+        l->window_start = offset;
+    }
+    *text = (stash_text){(const char *)l->window.data + (offset - l->window_start),
+                         l->window.size - (offset - l->window_start)};
+    return STASH_OK;
+}
+
+/* An object that is cut short ends the file. It is listed, so that reading it says so. */
+static stash_status skip_object(lister *l, uint64_t *offset)
+{
+    uint64_t left = l->part->file->size - *offset;
+    stash_text text;
+    stash_kaldi_header header;
+    STASH_TRY(look(l, *offset, STASH_KALDI_HEADER_BYTES, &text));
+    const char *fault = stash_kaldi_parse((const uint8_t *)text.data, text.size, &header);
+    if (fault && left >= STASH_KALDI_HEADER_BYTES)
+        return damaged(l->part, *offset, fault, l->err);
+    uint64_t size = fault || left == 0 ? left : header.size + header.data_size;
+    while (size == 0 && left > 0) {
+        size = stash_kaldi_text_size(text, text.size == left);
+        if (memchr(text.data, 0, size > 0 ? size : text.size))
+            return damaged(l->part, *offset, "it is not a matrix or a vector", l->err);
+        if (size == 0 && text.size == left)
+            size = left;
+        if (size == 0)
+            STASH_TRY(look(l, *offset, 2 * text.size, &text));
+    }
+    *offset += stash_min(size, left);
+    return STASH_OK;
+}
+
+static stash_status list_record(lister *l, uint64_t *offset)
+{
+    stash_part *part = l->part;
+    stash_text text;
+    STASH_TRY(look(l, *offset, STEP, &text));
+    if (is_space(text.data[0])) {
+        ++*offset;
+        return STASH_OK;
+    }
+    while (key_length(text) == text.size && *offset + text.size < part->file->size)
+        STASH_TRY(look(l, *offset, 2 * text.size, &text));
+    stash_text key = {text.data, key_length(text)};
+    if (key.size == 0 || (key.size < text.size && !is_space(text.data[key.size])))
+        return stash_fail(l->err, STASH_CORRUPT,
+                          "%s: damaged, or not an archive: there is no key at byte %" PRIu64,
+                          part->file->path, *offset);
+    /* A newline there is an empty vector whose space has been trimmed. */
+    *offset += key.size + (key.size < text.size && text.data[key.size] != '\n');
+    STASH_TRY(stash_part_add_key(part, key, l->err));
+    if (!stash_buffer_append_le(part->state, *offset, sizeof *offset))
+        return stash_fail_memory(l->err);
+    stash_status status = skip_object(l, offset);
+    if (status != STASH_OK)
+        stash_error_append(l->err, " (item \"%.*s\")",
+                           STASH_SHOW(stash_keys_at(&part->keys, part->count - 1)));
+    return status;
+}
+
+static stash_status ark_open(stash_part *part, const stash_probe *probe, stash_error *err)
+{
+    part->state = stash_arena_alloc(&part->arena, 1, sizeof(stash_buffer));
+    if (!part->state)
+        return stash_fail_memory(err);
+    if (probe->hints->by_address)
+        return STASH_OK;
+    stash_text head =
+        stash_text_skip_bom((stash_text){(const char *)probe->head, probe->head_size});
+    uint64_t offset = probe->head_size - head.size;
+    stash_text first = stash_text_skip_space(head);
+    if (is_binary_object(head.data, head.size) ||
+        (stash_text_starts(first, "[") && key_length(first) == 1)) {
+        part->count = 1;
+        return stash_buffer_append_le(part->state, probe->head_size - first.size, sizeof offset)
+                   ? STASH_OK
+                   : stash_fail_memory(err);
+    }
+    lister l = {.part = part, .err = err};
+    stash_status status = STASH_OK;
+    while (status == STASH_OK && offset < probe->size) {
+        status = list_record(&l, &offset);
+        if (status == STASH_OK && probe->worker)
+            status = stash_worker_poll(probe->worker, err);
+    }
+    stash_buffer_free(&l.window);
+    return status;
+}
+
+static stash_status locate_text(const stash_part *part, stash_locator *locator, uint64_t offset,
+                                stash_error *err)
+{
+    uint64_t left = part->file->size - offset;
+    stash_text text = {(const char *)locator->fetched, locator->fetch_size};
+    size_t size = stash_kaldi_text_size(text, text.size == left);
+    if (memchr(text.data, 0, size > 0 ? size : text.size))
+        return damaged(part, offset, "none starts there", err);
+    if (size == 0 && text.size == left)
+        return damaged(part, offset, "it is cut short", err);
+    if (size == 0) {
+        STASH_TRY(stash_check_limit(STASH_LIMIT_HEADER, text.size, part->file->path, err));
+        return stash_locator_fetch(locator, offset,
+                                   stash_min(left, stash_max(4 * text.size, 32 * STASH_KIB)));
+    }
+    stash_kaldi_header header;
+    stash_buffer values = {0};
+    const char *fault = stash_kaldi_parse_text((stash_text){text.data, size}, &header, &values);
+    const void *kept =
+        values.failed ? NULL : stash_arena_copy(locator->arena, values.data, values.size);
+    stash_buffer_free(&values);
+    if (fault || !kept)
+        return fault ? damaged(part, offset, fault, err) : stash_fail_memory(err);
+    stash_stored *found = &locator->found;
+    STASH_TRY(stash_stored_plain(found, locator->arena, part->file, offset, size,
+                                 stash_type_of(header.dtype), header.rank, header.shape, err));
+    found->chunk.codec = STASH_CODEC_MEMORY;
+    found->detail = kept;
+    return STASH_OK;
+}
+
+static stash_status ark_locate(const stash_part *part, stash_locator *locator, stash_error *err)
+{
+    const stash_buffer *offsets = part->state;
+    uint64_t offset;
+    if (!locator->via || !locator->via->address.data)
+        offset = ((const uint64_t *)offsets->data)[locator->index];
+    else if (!stash_text_to_u64(locator->via->address, 10, &offset))
+        offset = UINT64_MAX;
+    if (offset >= part->file->size)
+        return damaged(part, offset, "that is past the end; the file is cut short, or is another",
+                       err);
+    uint64_t left = part->file->size - offset;
+    if (!locator->fetched)
+        return stash_locator_fetch(locator, offset, stash_min(left, STASH_KALDI_HEADER_BYTES));
+    stash_kaldi_header header;
+    const char *fault = stash_kaldi_parse(locator->fetched, locator->fetch_size, &header);
+    if (!fault && header.kind == STASH_KALDI_TEXT)
+        return locate_text(part, locator, offset, err);
+    if (fault || header.size + header.data_size > left)
+        return damaged(part, offset, fault ? fault : "it is cut short", err);
+    stash_stored *found = &locator->found;
+    STASH_TRY(stash_stored_plain(found, locator->arena, part->file, offset + header.size,
+                                 header.data_size, stash_type_of(header.dtype), header.rank,
+                                 header.shape, err));
+    if (header.kind == STASH_KALDI_PLAIN)
+        return STASH_OK;
+    found->chunk.codec = STASH_CODEC_KALDI;
+    found->detail = stash_arena_copy(locator->arena, &header, sizeof header);
+    return found->detail ? STASH_OK : stash_fail_memory(err);
+}
+
+static void ark_close(stash_part *part)
+{
+    if (part->state)
+        stash_buffer_free(part->state);
+}
+
+static stash_status ark_resume(stash_output *output, stash_part *old, stash_error *err)
+{
+    /* What follows a record that is cut short could not be found again. */
+    const stash_buffer *offsets = old->state;
+    stash_arena arena = {0};
+    stash_locator last = {.index = old->count - 1, .arena = &arena};
+    stash_buffer bytes = {0};
+    stash_status status = STASH_OK;
+    if (old->keys.count != old->count)
+        status = stash_fail(err, STASH_UNSUPPORTED, "%s: this is one object, not an archive",
+                            old->file->path);
+    for (bool goes_on = offsets->size > 0; status == STASH_OK && goes_on;) {
+        last.answer = STASH_FOUND;
+        status = ark_locate(old, &last, err);
+        goes_on = status == STASH_OK && last.answer == STASH_FETCH;
+        if (goes_on)
+            status = stash_file_load(old->file, last.fetch_offset, last.fetch_size, &bytes, err);
+        last.fetched = bytes.data;
+    }
+    stash_buffer_free(&bytes);
+    stash_arena_free(&arena);
+    STASH_TRY(status);
+    STASH_TRY(stash_sink_copy(&output->sink, old->file, 0, old->file->size, err));
+    return last.found.chunk.codec == STASH_CODEC_MEMORY
+               ? stash_sink_write(&output->sink, "\n", 1, err)
+               : STASH_OK;
+}
+
+static stash_status ark_put(stash_output *output, const stash_item_frame *item,
+                            const stash_array *array, stash_error *err)
+{
+    stash_buffer record = {0};
+    stash_status status =
+        stash_kaldi_write(&record, item->key, array, item->method, output->sink.path, err);
+    if (status == STASH_OK)
+        status = stash_sink_write(&output->sink, record.data, record.size, err);
+    stash_buffer_free(&record);
+    return status;
+}
+
+static const char *const methods[] = {"kaldi-1", "kaldi-2", "kaldi-3", "kaldi-4",
+                                      "kaldi-5", "kaldi-6", "kaldi-7", NULL};
+static const stash_format_writer writer = {
+    .has_keys = true, .methods = methods, .resume = ark_resume, .put = ark_put};
+
+const stash_format stash_format_ark = {.name = "ark",
+                                       .suffixes = {".ark"},
+                                       .bid = ark_bid,
+                                       .open = ark_open,
+                                       .locate = ark_locate,
+                                       .close = ark_close,
+                                       .writer = &writer};

@@ -1,0 +1,178 @@
+/* HDF5: every dataset, keyed by its path, which is also its address. lhotse keeps lilcom in it as
+ * an opaque scalar, or as runs of bytes whose number of rows is in one more dataset. */
+#include "formats/format.h"
+
+#include "containers/hdf5.h"
+
+static int hdf5_bid(const stash_format *format, const stash_probe *probe)
+{
+    return stash_hdf5_has_magic(probe->head, probe->head_size) ? STASH_BID_MAGIC : 0;
+}
+
+static stash_status add_dataset(void *context, const char *name, stash_error *err)
+{
+    return strcmp(name, STASH_LHOTSE_CHUNK_KEY) == 0
+               ? STASH_OK
+               : stash_part_add_key(context, stash_text_of(name), err);
+}
+
+static stash_status hdf5_open(stash_part *part, const stash_probe *probe, stash_error *err)
+{
+    part->state = stash_arena_alloc(&part->arena, 1, sizeof(_Atomic uint64_t));
+    if (!part->state)
+        return stash_fail_memory(err);
+    return probe->hints->by_address ? STASH_OK
+                                    : stash_hdf5_list(part->file, add_dataset, part, err);
+}
+
+static stash_status find_run(const stash_blocks *blocks, stash_file *file, uint64_t index,
+                             stash_block *block, stash_error *err)
+{
+    return stash_hdf5_find_run(file, blocks->base,
+                               blocks->table_offset + index * STASH_HDF5_RUN_SIZE, &block->offset,
+                               &block->size, err);
+}
+
+static stash_status locate_chunks(const stash_part *part, stash_locator *locator,
+                                  const stash_hdf5_dataset *dataset, stash_error *err)
+{
+    _Atomic uint64_t *known_rows = part->state;
+    uint64_t rows = atomic_load(known_rows);
+    stash_status status =
+        rows > 0 ? STASH_OK : stash_hdf5_read_count(part->file, STASH_LHOTSE_CHUNK_KEY, &rows, err);
+    uint64_t count = dataset->shape[0];
+    if (status == STASH_NO_KEY || dataset->rank != 1 || (count > 0 && !dataset->is_plain))
+        return stash_fail(
+            err, STASH_UNSUPPORTED,
+            "%s: the dataset's elements vary in length, and are not lhotse's lilcom chunks",
+            part->file->path);
+    STASH_TRY(status);
+    if (count > dataset->stored_size / STASH_HDF5_RUN_SIZE)
+        return stash_fail(err, STASH_CORRUPT, "%s: the dataset's list of chunks is damaged",
+                          part->file->path);
+    atomic_store(known_rows, rows);
+    stash_blocks blocks = {
+        .count = count, .find = find_run, .table_offset = dataset->offset, .base = dataset->base};
+    return stash_locate_lilcom(part, locator, &blocks, rows, err);
+}
+
+static stash_status locate_array(const stash_part *part, stash_locator *locator, const char *name,
+                                 const stash_hdf5_dataset *dataset, stash_error *err)
+{
+    stash_stored *found = &locator->found;
+    uint64_t size;
+    if (!stash_shape_bytes(dataset->shape, dataset->rank, dataset->type->size, &size) ||
+        (dataset->is_plain &&
+         (size > dataset->stored_size || !stash_fits(dataset->offset, size, part->file->size))))
+        return stash_fail(err, STASH_CORRUPT,
+                          "%s: cut short or damaged: the dataset at byte %" PRIu64
+                          " does not fit in it",
+                          part->file->path, dataset->offset);
+    STASH_TRY(stash_stored_plain(found, locator->arena, part->file,
+                                 dataset->is_plain ? dataset->offset : 0, size, dataset->type,
+                                 dataset->rank, dataset->shape, err));
+    if (dataset->is_plain)
+        return STASH_OK;
+    found->chunk.codec = STASH_CODEC_FOREIGN;
+    found->chunk.stored_size = dataset->stored_size;
+    found->detail = name;
+    /* Whole bands of the library's chunks, so that it decodes each of them once. */
+    if (dataset->chunk_rows > 0 && size > 0) {
+        uint64_t rows = stash_min(dataset->chunk_rows, dataset->shape[0]);
+        found->block_rows = rows * stash_divide_up(STASH_MIB, rows * (size / dataset->shape[0]));
+    }
+    return STASH_OK;
+}
+
+static stash_status hdf5_locate(const stash_part *part, stash_locator *locator, stash_error *err)
+{
+    const stash_reference *via = locator->via;
+    stash_text key =
+        via && via->address.data ? via->address : stash_keys_at(&part->keys, locator->index);
+    const char *name = stash_arena_copy(locator->arena, key.data, key.size);
+    stash_hdf5_dataset *dataset =
+        locator->fetched ? locator->state : stash_arena_alloc(locator->arena, 1, sizeof *dataset);
+    if (!name || !dataset)
+        return stash_fail_memory(err);
+    locator->state = dataset;
+    if (!locator->fetched) {
+        STASH_TRY(stash_file_check(part->file, err));
+        STASH_TRY(stash_hdf5_describe(part->file, name, locator->arena, dataset, err));
+    }
+    if (dataset->kind == STASH_HDF5_BYTE_RUNS)
+        return locate_chunks(part, locator, dataset, err);
+    bool must_be_lilcom = via && via->dtype == STASH_FLOAT32;
+    if (dataset->kind == STASH_HDF5_OPAQUE && dataset->rank == 0 && dataset->is_plain) {
+        bool is_other =
+            locator->fetched && (locator->fetch_size < 2 || memcmp(locator->fetched, "L", 2) != 0);
+        if (must_be_lilcom || !is_other)
+            return stash_locate_lilcom_blob(
+                part, locator, (stash_block){dataset->offset, dataset->type->size}, err);
+    }
+    if (must_be_lilcom)
+        return stash_fail(err, STASH_CORRUPT,
+                          "%s: the dataset \"%s\" is not lilcom, as its storage type says",
+                          part->file->path, name);
+    return locate_array(part, locator, name, dataset, err);
+}
+
+static stash_status hdf5_read_rows(const stash_stored *stored, uint64_t row, uint64_t rows,
+                                   void *out, size_t size, stash_error *err)
+{
+    return stash_hdf5_read_rows(stored->chunk.file, stored->detail, row, rows, out, size, err);
+}
+
+static void hdf5_close(stash_part *part)
+{
+    stash_hdf5_forget(part->file);
+}
+
+/* The library writes to the staged file by its path, past the sink. */
+static stash_status open_output(stash_output *output, stash_error *err)
+{
+    stash_hdf5_output *file = output->state;
+    if (file->id != 0)
+        return STASH_OK;
+    STASH_TRY(stash_sink_flush(&output->sink, err));
+    return stash_hdf5_open_output(file, &output->sink, err);
+}
+
+static stash_status hdf5_resume(stash_output *output, stash_part *old, stash_error *err)
+{
+    return stash_sink_copy(&output->sink, old->file, 0, old->file->size, err);
+}
+
+static stash_status hdf5_put(stash_output *output, const stash_item_frame *item,
+                             const stash_array *array, stash_error *err)
+{
+    STASH_TRY(stash_hdf5_check_name(item->key, output->sink.path, err));
+    STASH_TRY(open_output(output, err));
+    return stash_hdf5_put_array(output->state, item->key.data, array, err);
+}
+
+static stash_status hdf5_finish(stash_output *output, stash_error *err)
+{
+    STASH_TRY(open_output(output, err));
+    return stash_hdf5_close_output(output->state, err);
+}
+
+static void hdf5_free(stash_output *output)
+{
+    (void)stash_hdf5_close_output(output->state, NULL);
+}
+
+static const stash_format_writer writer = {.state_size = sizeof(stash_hdf5_output),
+                                           .has_keys = true,
+                                           .resume = hdf5_resume,
+                                           .put = hdf5_put,
+                                           .finish = hdf5_finish,
+                                           .free = hdf5_free};
+
+const stash_format stash_format_hdf5 = {.name = "hdf5",
+                                        .suffixes = {".h5", ".hdf5", ".hdf"},
+                                        .bid = hdf5_bid,
+                                        .open = hdf5_open,
+                                        .locate = hdf5_locate,
+                                        .read_rows = hdf5_read_rows,
+                                        .close = hdf5_close,
+                                        .writer = &writer};

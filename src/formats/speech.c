@@ -1,0 +1,246 @@
+/* lilcom blobs, Kaldi's locations and lhotse's storage types, which turn up in several formats. */
+#include "formats/format.h"
+
+#include "base/limits.h"
+#include "codecs/lilcom.h"
+
+static stash_status set_shape(stash_locator *locator, int rank, const uint64_t *shape,
+                              stash_error *err)
+{
+    stash_stored *found = &locator->found;
+    const char *path = found->chunk.file->path;
+    uint64_t *copy = stash_arena_copy(locator->arena, shape, (size_t)rank * sizeof *shape);
+    if (!copy)
+        return stash_fail_memory(err);
+    found->shape = copy;
+    found->rank = rank;
+    uint64_t last_rows = shape[0];
+    uint64_t before = found->blocks->count > 0 ? found->blocks->count - 1 : 0;
+    if (before == 0)
+        found->block_rows = stash_max(1, last_rows);
+    uint64_t bytes;
+    copy[0] = found->block_rows;
+    if (last_rows > found->block_rows || !stash_shape_bytes(copy, rank, sizeof(float), &bytes) ||
+        !stash_mul(&copy[0], before, found->block_rows) ||
+        !stash_add(&copy[0], copy[0], last_rows) ||
+        !stash_shape_bytes(copy, rank, sizeof(float), &found->chunk.size))
+        return stash_fail(err, STASH_CORRUPT,
+                          "%s: the chunks at byte %" PRIu64 " should have %" PRIu64
+                          " rows, but the last has the shape %s",
+                          path, found->chunk.offset, found->block_rows,
+                          stash_show_shape(shape, rank).text);
+    return stash_check_limit(STASH_LIMIT_CHUNK, bytes, path, err);
+}
+
+/* Where the last blob cannot tell the shape, a manifest may, and the other blobs can still be read.
+ */
+static bool take_stated_shape(stash_locator *locator)
+{
+    const stash_reference *via = locator->via;
+    const stash_stored *found = &locator->found;
+    uint64_t count = found->blocks->count;
+    if (!via || !via->shape || via->rank == 0 || count == 1 ||
+        stash_divide_up(via->shape[0], found->block_rows) != count)
+        return false;
+    uint64_t shape[STASH_MAX_RANK];
+    memcpy(shape, via->shape, (size_t)via->rank * sizeof *shape);
+    shape[0] -= count > 0 ? (count - 1) * found->block_rows : 0;
+    return set_shape(locator, via->rank, shape, NULL) == STASH_OK;
+}
+
+stash_status stash_locate_lilcom(const stash_part *part, stash_locator *locator,
+                                 const stash_blocks *blocks, uint64_t block_rows, stash_error *err)
+{
+    stash_stored *found = &locator->found;
+    stash_blocks *kept = stash_arena_copy(locator->arena, blocks, sizeof *blocks);
+    if (!kept)
+        return stash_fail_memory(err);
+    *found =
+        (stash_stored){.type = stash_type_of(STASH_FLOAT32),
+                       .chunk = {.file = part->file,
+                                 .offset = blocks->list && blocks->count > 0 ? blocks->list->offset
+                                                                             : blocks->table_offset,
+                                 .codec = STASH_CODEC_LILCOM},
+                       .block_rows = block_rows,
+                       .blocks = kept};
+    if (blocks->count == 0)
+        return take_stated_shape(locator) ? STASH_OK : set_shape(locator, 1, &(uint64_t){0}, err);
+    /* What lies past a window need not even be looked at. */
+    const stash_window *window = locator->via ? locator->via->window : NULL;
+    if (window && window->axis == 0 && blocks->count > 1)
+        kept->count =
+            stash_min(kept->count, stash_max(1, stash_divide_up(window->stop, block_rows)));
+    stash_block last;
+    stash_status status = stash_block_at(found, kept->count - 1, &last, err);
+    if (status != STASH_OK)
+        return take_stated_shape(locator) ? STASH_OK : status;
+    if (!locator->fetched)
+        return stash_locator_fetch(locator, last.offset,
+                                   stash_min(last.size, STASH_LILCOM_HEADER_BYTES));
+    stash_lilcom_header header;
+    const char *fault = stash_lilcom_peek(locator->fetched, locator->fetch_size, &header);
+    if (!fault && kept->count < blocks->count && header.shape[0] != block_rows)
+        fault = "it is not a whole chunk, yet more follow";
+    if (!fault)
+        return set_shape(locator, header.rank, header.shape, err);
+    return take_stated_shape(locator)
+               ? STASH_OK
+               : stash_fail(err, STASH_CORRUPT,
+                            "%s: the lilcom blob at byte %" PRIu64 " cannot be read: %s",
+                            part->file->path, last.offset, fault);
+}
+
+stash_status stash_locate_lilcom_blob(const stash_part *part, stash_locator *locator,
+                                      stash_block blob, stash_error *err)
+{
+    stash_blocks blocks = {.count = 1,
+                           .list = stash_arena_copy(locator->arena, &blob, sizeof blob)};
+    return blocks.list ? stash_locate_lilcom(part, locator, &blocks, 1, err)
+                       : stash_fail_memory(err);
+}
+
+/* "FIRST:LAST" or ":". */
+static bool parse_range(stash_text text, stash_window *window)
+{
+    const char *colon = memchr(text.data, ':', text.size);
+    size_t first = colon ? (size_t)(colon - text.data) : 0;
+    window->stop = UINT64_MAX;
+    window->is_kaldi_range = text.size > 1;
+    if (!colon || text.size == 1)
+        return colon != NULL;
+    return stash_text_to_u64((stash_text){text.data, first}, 10, &window->start) &&
+           stash_text_to_u64((stash_text){colon + 1, text.size - first - 1}, 10, &window->stop) &&
+           window->start <= window->stop && stash_add(&window->stop, window->stop, 1);
+}
+
+/* Takes a final "[ROWS]" or "[ROWS,COLUMNS]" off the location. */
+static bool take_ranges(stash_text *location, stash_window *windows)
+{
+    const char *open = memchr(location->data, '[', location->size);
+    if (!open)
+        return false;
+    stash_text rows = {open + 1, (size_t)(location->data + location->size - open) - 2};
+    const char *comma = memchr(rows.data, ',', rows.size);
+    location->size = (size_t)(open - location->data);
+    if (!comma)
+        return parse_range(rows, windows);
+    stash_text columns = {comma + 1, (size_t)(rows.data + rows.size - comma) - 1};
+    rows.size -= columns.size + 1;
+    windows[0].next = &windows[1];
+    windows[1].axis = 1;
+    return parse_range(rows, windows) && parse_range(columns, &windows[1]);
+}
+
+stash_status stash_kaldi_reference(stash_text location, stash_arena *arena,
+                                   stash_reference *reference, const char *subject,
+                                   stash_error *err)
+{
+    *reference = (stash_reference){.hints.format = &stash_format_ark};
+    stash_text whole = location;
+    if (memchr(location.data, '|', location.size) || stash_text_is(location, "-"))
+        return stash_fail(err, STASH_UNSUPPORTED,
+                          "%s: \"%.*s\" is a command or a pipe, which a data file may not run; "
+                          "save its output to a file",
+                          subject, STASH_SHOW(whole));
+    if (stash_text_ends(location, "]")) {
+        reference->window = stash_arena_alloc(arena, 2, sizeof(stash_window));
+        if (!reference->window)
+            return stash_fail_memory(err);
+        if (!take_ranges(&location, reference->window))
+            return stash_fail(
+                err, STASH_CORRUPT,
+                "%s: the range in \"%.*s\" is not [FIRST:LAST] or [FIRST:LAST,FIRST:LAST]", subject,
+                STASH_SHOW(whole));
+    }
+    size_t digits = location.size;
+    while (digits > 0 && stash_is_digit(location.data[digits - 1]))
+        digits--;
+    char *path = stash_arena_copy(arena, location.data, location.size);
+    if (!path)
+        return stash_fail_memory(err);
+    if (strlen(path) != location.size || location.size == 0)
+        return stash_fail(err, STASH_CORRUPT, "%s: \"%.*s\" is not a path", subject,
+                          STASH_SHOW(whole));
+    reference->path = path;
+    reference->hints.by_address = digits > 1 && digits < location.size && path[digits - 1] == ':';
+    reference->is_transient = !reference->hints.by_address && !stash_text_ends(location, ".ark");
+    if (reference->hints.by_address) {
+        path[digits - 1] = '\0';
+        reference->address = (stash_text){path + digits, location.size - digits};
+    }
+    return STASH_OK;
+}
+
+static stash_status refer_to_kaldi(const char *path, stash_text key, stash_arena *arena,
+                                   stash_reference *reference, const char *subject,
+                                   stash_error *err)
+{
+    *reference = (stash_reference){.path = path, .hints.format = &stash_format_scp};
+    if (!stash_text_ends(stash_text_of(path), ".scp"))
+        STASH_TRY(stash_kaldi_reference(stash_text_of(path), arena, reference, subject, err));
+    reference->key = key;
+    reference->dtype = STASH_FLOAT32;
+    return STASH_OK;
+}
+
+stash_status stash_lhotse_reference(const char *type, const char *path, stash_text key,
+                                    stash_arena *arena, stash_reference *reference,
+                                    const char *subject, stash_error *err)
+{
+    typedef enum layout { FILES, ARCHIVE, MEMORY } layout;
+    static const struct {
+        const char *name;
+        const stash_format *format;
+        layout layout;
+    } types[] = {
+        {"lilcom_chunky", &stash_format_lca, ARCHIVE},
+        {"numpy_files", &stash_format_npy, FILES},
+        {"lilcom_files", &stash_format_llc, FILES},
+        {"lilcom_url", &stash_format_llc, FILES},
+        {"numpy_hdf5", &stash_format_hdf5, ARCHIVE},
+        {"lilcom_hdf5", &stash_format_hdf5, ARCHIVE},
+        {"chunked_lilcom_hdf5", &stash_format_hdf5, ARCHIVE},
+        {"memory_lilcom", &stash_format_llc, MEMORY},
+        {"memory_npy", &stash_format_npy, MEMORY},
+    };
+    if (strstr(path, "://") || stash_text_starts(stash_text_of(path), "pipe:"))
+        return stash_fail(err, STASH_UNSUPPORTED,
+                          "%s: \"%s\" is a URL or a pipe, which cannot be read", subject, path);
+    if (strcmp(type, "kaldiio") == 0)
+        return refer_to_kaldi(path, key, arena, reference, subject, err);
+    if (strcmp(type, "shar") == 0)
+        return stash_fail(err, STASH_UNSUPPORTED,
+                          "%s: this is a Shar placeholder, whose array is in the tar beside the "
+                          "original cuts file",
+                          subject);
+    size_t i = 0;
+    while (i < STASH_COUNT_OF(types) && strcmp(types[i].name, type) != 0)
+        i++;
+    if (i == STASH_COUNT_OF(types))
+        return stash_fail(err, STASH_UNSUPPORTED, "%s: the storage type \"%s\" cannot be read",
+                          subject, type);
+    *reference =
+        (stash_reference){.hints.format = types[i].format,
+                          .dtype = strstr(type, "lilcom") ? STASH_FLOAT32 : STASH_AS_STORED};
+    if (types[i].layout == MEMORY)
+        return STASH_OK;
+    if (memchr(key.data, 0, key.size))
+        return stash_fail(err, STASH_INVALID, "%s: a storage key cannot hold a NUL", subject);
+    if (types[i].layout == ARCHIVE) {
+        reference->path = path;
+        reference->address = key;
+        reference->hints.by_address = true;
+        return STASH_OK;
+    }
+    size_t size = strlen(path);
+    size_t skipped = size > 0 && stash_text_starts(key, "/");
+    char *joined = stash_arena_alloc(arena, size + key.size + 2, 1);
+    if (!joined)
+        return stash_fail_memory(err);
+    memcpy(joined, path, size + 1);
+    joined[size] = '/';
+    memcpy(joined + size + 1, key.data + skipped, key.size - skipped);
+    reference->path = joined;
+    reference->is_transient = true;
+    return STASH_OK;
+}
