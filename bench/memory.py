@@ -36,5 +36,11 @@ def take(path: str) -> float:
     return status("RssAnon") - before
 
 
+def opened(path: str) -> float:
+    before = status("RssAnon")
+    _store = st.open(path)
+    return status("RssAnon") - before
+
+
 if __name__ == "__main__":
-    print({"stream": stream, "take": take}[sys.argv[1]](sys.argv[2]))
+    print({"stream": stream, "take": take, "open": opened}[sys.argv[1]](sys.argv[2]))

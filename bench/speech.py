@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import json
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -154,23 +155,16 @@ def opening(folder: Path) -> Iterator[Comparison | Figure]:
     manifest = folder / "big.jsonl.gz"
     text_bytes = write_big_manifest(manifest)
 
-    def same_cuts(store: st.Store, cuts: Any) -> None:
-        assert list(store) == [cut.id for cut in cuts]
-        same_bits(store.lengths(), np.array([cut.num_frames for cut in cuts]))
-
-    peer = Contender("lhotse's eager load", lhotse.load_manifest, 7)
-    work = "open a 1M-cut jsonl.gz"
-    yield from compare(
-        work,
-        "cuts",
-        ENTRIES,
-        st.open,
-        [peer],
-        lambda: [manifest],
-        check=same_cuts,
-        before_each=lambda: None,
-        rounds=1,
-    )
+    # One turn each, as lhotse's takes over a minute.
+    started = time.perf_counter()
+    store = st.open(manifest)
+    opened = time.perf_counter()
+    cuts = lhotse.load_manifest(manifest)
+    rates = ENTRIES / (opened - started), ENTRIES / (time.perf_counter() - opened)
+    assert list(store) == [cut.id for cut in cuts]
+    same_bits(store.lengths(), np.array([cut.num_frames for cut in cuts]))
+    del cuts
+    yield Comparison("open a 1M-cut jsonl.gz", "lhotse's eager load", "cuts", *rates, 7)
     beyond = (memory.in_child("open", manifest) * 1e6 - text_bytes) / ENTRIES
     yield Figure(
         "memory for each of those cuts, beyond its transcript",
@@ -185,7 +179,8 @@ def opening(folder: Path) -> Iterator[Comparison | Figure]:
     script.write_text("".join(f"{key} {ark}:{6 + 96_007 * i}\n" for i, key in enumerate(keys)))
 
     def with_kaldi(path: Path) -> Array:
-        return np.copy(kaldi.RandomAccessFloatMatrixReader(f"scp:{path}")[keys[0]])
+        with kaldi.RandomAccessFloatMatrixReader(f"scp:{path}") as reader:
+            return np.copy(reader[keys[0]])
 
     peer = Contender("kaldi_native_io", with_kaldi, 1)
     yield from compare(

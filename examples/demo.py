@@ -15,6 +15,7 @@ import ml_dtypes
 import numpy as np
 
 import arraystash as st
+from arraystash.compat.lhotse import LilcomChunkyWriter
 
 Array = np.ndarray[Any, Any]
 BATCH = 4096
@@ -138,7 +139,41 @@ def show_store(store: st.Store, arrays: dict[str, Array | None]) -> None:
     race("item after item", store.read, numpy_item if is_known else None, list(arrays))
 
 
+def numpy_batch(matrices: list[Array], pad: float) -> Array:
+    batch = np.full((len(matrices), max(map(len, matrices)), matrices[0].shape[1]), pad, np.float32)
+    for row, matrix in zip(batch, matrices, strict=True):
+        row[: len(matrix)] = matrix
+    return batch
+
+
+def show_speech(store: st.Store, originals: Path | None) -> None:
+    """Beside NumPy on the same features saved uncompressed, where we have those."""
+    print(store)
+    keys = [store.key(i) for i in np.flatnonzero(store.lengths())[:4096]]
+    draws = [list(rng.choice(keys, 32)) for _ in range(50)]
+    batch, lengths = store.batch(draws[0])
+    print(
+        f"  a batch is {batch.dtype} {batch.shape}, with {lengths.min()} to {lengths.max()} frames"
+    )
+
+    def from_npy(draw: list[str]) -> Array:
+        return numpy_batch([np.load(f"{originals}/{key}.npy") for key in draw], 0)
+
+    title = f"32 utterances, {store.info(keys[0]).codec}"
+    race(title, lambda draw: store.batch(draw, pad=0)[0], from_npy if originals else None, draws)
+
+
+def is_speech(source: str | Path) -> bool:
+    try:
+        store = st.open(source)
+        return store.info(0).format in ("lca", "llc", "ark", "tar") or isinstance(store[0], dict)
+    except (ValueError, IndexError):
+        return False
+
+
 def show(source: str | Path, key: str | None = None, **options: Any) -> None:
+    if not key and not options["raw_dtype"] and is_speech(source):
+        return show_speech(st.open(source), None)
     try:
         table: st.Table | None = st.open_table(source, key=key, **options)
     except ValueError:
@@ -177,6 +212,21 @@ def make_data(folder: Path, megabytes: int) -> list[Path]:
     return [shards, folder / "model.safetensors"]
 
 
+def make_speech(folder: Path, count: int) -> st.Store:
+    with LilcomChunkyWriter(folder / "feats") as writer, open(folder / "cuts.jsonl", "w") as cuts:
+        for number, frames in enumerate(rng.integers(1000, 1400, count).tolist()):
+            # Multiples of lilcom's tick, 1/32, come back exactly.
+            matrix = (rng.integers(-20, 21, (frames, 80)).cumsum(0) / 32).astype(np.float32)
+            np.save(folder / f"utt-{number}.npy", matrix)
+            span = {"start": 0, "duration": frames / 100}
+            features = span | {"num_frames": frames, "num_features": 80, "sampling_rate": 16000}
+            features |= {"storage_type": writer.name, "storage_path": writer.storage_path}
+            features["storage_key"] = writer.write("", matrix)
+            cut = {"id": f"utt-{number}", "type": "MonoCut", "features": features}
+            print(json.dumps(cut | span), file=cuts)
+    return st.open(folder / "cuts.jsonl")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", nargs="?", help="your own file, folder or glob")
@@ -193,6 +243,9 @@ def main() -> None:
             show(
                 source, arguments.key, raw_dtype=arguments.raw_dtype, row_shape=arguments.row_shape
             )
+        if not own:
+            print()
+            show_speech(make_speech(Path(scratch), arguments.megabytes), Path(scratch))
 
 
 if __name__ == "__main__":

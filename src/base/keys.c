@@ -7,27 +7,38 @@ stash_text stash_keys_at(const stash_keys *keys, size_t position)
     return (stash_text){(const char *)keys->text.data + start, ends[position] - start - 1};
 }
 
-/* The key's slot, or the free one where it belongs. */
-static uint32_t *find_slot(const stash_keys *keys, stash_text key)
+static uint64_t hash_of(stash_text key)
+{
+    return stash_hash(key.data, key.size) >> 32;
+}
+
+/* The key's slot, or the free one where it belongs. Other keys' text is seldom looked at. */
+static uint64_t *find_slot(const stash_keys *keys, stash_text key, uint64_t hash)
 {
     size_t mask = keys->slot_count - 1;
-    size_t at = stash_hash(key.data, key.size) & mask;
-    while (keys->slots[at] && !stash_text_equal(stash_keys_at(keys, keys->slots[at] - 1), key))
-        at = (at + 1) & mask;
-    return &keys->slots[at];
+    for (size_t at = hash & mask;; at = (at + 1) & mask) {
+        uint64_t slot = keys->slots[at];
+        if (!slot ||
+            (slot >> 32 == hash && stash_text_equal(stash_keys_at(keys, (uint32_t)slot - 1), key)))
+            return &keys->slots[at];
+    }
 }
 
 static bool grow(stash_keys *keys)
 {
     size_t slot_count = stash_max(8, keys->slot_count * 2);
-    uint32_t *slots = stash_alloc_zeroed(slot_count, sizeof *slots);
+    uint64_t *slots = stash_alloc_zeroed(slot_count, sizeof *slots);
     if (!slots)
         return false;
+    for (const uint64_t *old = keys->slots; old && old < keys->slots + keys->slot_count; old++) {
+        size_t at = *old >> 32 & (slot_count - 1);
+        while (*old && slots[at])
+            at = (at + 1) & (slot_count - 1);
+        slots[at] |= *old;
+    }
     stash_free(keys->slots);
     keys->slots = slots;
     keys->slot_count = slot_count;
-    for (size_t i = 0; i < keys->count; i++)
-        *find_slot(keys, stash_keys_at(keys, i)) = (uint32_t)(i + 1);
     return true;
 }
 
@@ -36,24 +47,25 @@ stash_status stash_keys_add(stash_keys *keys, stash_text key, size_t *position, 
 {
     if (keys->count == UINT32_MAX)
         return stash_fail(err, STASH_LIMIT, "over %u keys, which cannot be raised", UINT32_MAX);
-    if (keys->count >= keys->slot_count / 2 && !grow(keys))
+    if (keys->count >= keys->slot_count / 4 * 3 && !grow(keys))
         return stash_fail_memory(err);
-    uint32_t *slot = find_slot(keys, key);
+    uint64_t hash = hash_of(key);
+    uint64_t *slot = find_slot(keys, key, hash);
     *is_new = *slot == 0;
     if (*is_new) {
         if (!stash_buffer_append(&keys->text, key.data, key.size) ||
             !stash_buffer_append(&keys->text, "", 1) ||
             !stash_buffer_append_le(&keys->ends, keys->text.size, sizeof(uint64_t)))
             return stash_fail_memory(err);
-        *slot = (uint32_t)++keys->count;
+        *slot = hash << 32 | ++keys->count;
     }
-    *position = *slot - 1;
+    *position = (uint32_t)*slot - 1;
     return STASH_OK;
 }
 
 bool stash_keys_find(const stash_keys *keys, stash_text key, size_t *position)
 {
-    uint32_t found = keys->count > 0 ? *find_slot(keys, key) : 0;
+    uint32_t found = keys->count > 0 ? (uint32_t)*find_slot(keys, key, hash_of(key)) : 0;
     if (found)
         *position = found - 1;
     return found != 0;

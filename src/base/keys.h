@@ -11,7 +11,7 @@ typedef struct stash_keys {
     size_t count;
     stash_buffer text; /* the keys end to end, each followed by a NUL */
     stash_buffer ends; /* uint64_t: where each one's NUL ends */
-    uint32_t *slots;   /* a hash table of positions plus one */
+    uint64_t *slots;   /* a hash table: half of a key's hash, above its position plus one */
     size_t slot_count;
 } stash_keys;
 

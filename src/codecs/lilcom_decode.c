@@ -114,6 +114,46 @@ static void finish(const decoder *d)
     d->job->is_damaged = bits->is_damaged || (bits->position + 7) / 8 != bits->end / 8;
 }
 
+/* What two step bits mean at each width up to 15, after a step down or not. A table takes half the
+ * instructions of stash_bits_next. The widths 0 and 16 use up more bits than a load has. */
+typedef struct step_code {
+    uint16_t mask;
+    uint16_t implied;
+    uint8_t code_size;
+    uint8_t size;
+    uint16_t next; /* the offset, in bytes, of the next item's four entries */
+} step_code;
+
+#define STATE(width, came_down) (8 * (width) + 4 * (came_down))
+#define CODE(w, code_size, spelt_out, next)                                                        \
+    {(1U << (w)) - 1, (spelt_out) ? 0 : (1U << (w)) / 2, code_size,                                \
+     (w) + (code_size) - 1 + (spelt_out), (next) * sizeof(step_code)}
+#define CODES(w, down)                                                                             \
+    CODE(w, 1, down, STATE(w, 0)), CODE(w, 2, down, STATE((w) - 1, 1)),                            \
+        CODE(w, 1, down, STATE(w, 0)), CODE(w, 2, 1, STATE((w) + 1, 0))
+#define WIDTH(w) CODES(w, 0), CODES(w, 1)
+#define TRAPS {.size = 63}, {.size = 63}, {.size = 63}, {.size = 63}
+
+static const step_code step_codes[] = {TRAPS,     TRAPS,     WIDTH(1),  WIDTH(2),  WIDTH(3),
+                                       WIDTH(4),  WIDTH(5),  WIDTH(6),  WIDTH(7),  WIDTH(8),
+                                       WIDTH(9),  WIDTH(10), WIDTH(11), WIDTH(12), WIDTH(13),
+                                       WIDTH(14), WIDTH(15), TRAPS,     TRAPS};
+
+static inline __attribute__((always_inline)) float predict(float left, float from_left,
+                                                           const float *const *lines,
+                                                           const float *weights, size_t count,
+                                                           size_t at, bool is_fused)
+{
+    float sum = left * from_left;
+    for (size_t j = 0; j < count; j++)
+        sum = is_fused ? fmaf(lines[j][at], weights[j], sum) : sum + lines[j][at] * weights[j];
+    return sum;
+}
+
+typedef uint32_t four_zigzags __attribute__((vector_size(16)));
+typedef int32_t four_integers __attribute__((vector_size(16)));
+typedef float four_floats __attribute__((vector_size(16)));
+
 typedef struct neighbours {
     size_t count;
     const float *lines[STASH_LILCOM_MAX_RANK];
@@ -126,21 +166,65 @@ static inline __attribute__((always_inline)) void decode_line_as(decoder *d, flo
                                                                  const neighbours *n, size_t count,
                                                                  bool is_fused)
 {
-    stash_bits bits = d->bits;
-    uint32_t largest = d->largest;
+    stash_bits *bits = &d->bits;
+    int32_t largest = (int32_t)d->largest;
     float tick = d->tick;
     float from_left = d->from_left;
+    for (size_t at = 0; at < size;) {
+        /* The lanes may have run a damaged stream on past its end. */
+        if (bits->position > bits->end) {
+            bits->is_damaged = true;
+            bits->position = bits->end;
+        }
+        uint64_t position = bits->position;
+        const step_code *state = step_codes + STATE(stash_min(bits->width, 16), bits->came_down);
+        size_t first = at;
+        /* Each refill's address is known a group ahead, so the parse never waits for a load. */
+        const uint8_t *unread = bits->bytes + position / 8 + 7;
+        uint64_t ahead = stash_load_le(unread - 7, 8) >> position % 8;
+        uint64_t held = 56 - position % 8;
+        for (; at + STASH_BITS_GROUP <= size && position <= bits->end; at += STASH_BITS_GROUP) {
+            ahead |= stash_load_le(unread, 8) << held;
+            unread += (63 - held) / 8;
+            uint64_t used = 0;
+            const step_code *next = state;
+            four_zigzags zigzags;
+#pragma GCC unroll 4
+            for (size_t i = 0; i < STASH_BITS_GROUP; i++) {
+                const step_code *code = next + (ahead & 3);
+                zigzags[i] = ((uint32_t)ahead >> code->code_size & code->mask) | code->implied;
+                ahead >>= code->size;
+                used += code->size;
+                next = (const step_code *)((const char *)step_codes + code->next);
+            }
+            if (used > 56)
+                break;
+            position += used;
+            held = (held | 56) - used;
+            state = next;
+            four_floats steps = __builtin_convertvector(
+                                    (four_integers)(zigzags >> 1 ^ -(zigzags & 1)), four_floats) *
+                                tick;
+#pragma GCC unroll 4
+            for (size_t i = 0; i < STASH_BITS_GROUP; i++)
+                line[at + i] = left =
+                    predict(left, from_left, n->lines, n->weights, count, at + i, is_fused) +
+                    steps[i];
+        }
+        if (at > first) {
+            bits->position = position;
+            bits->width = (uint32_t)(state - step_codes) / 8;
+            bits->came_down = (uint32_t)(state - step_codes) / 4 % 2;
+        }
+        for (size_t end = stash_min(at + STASH_BITS_GROUP, size); at < end; at++)
+            line[at] = left = predict(left, from_left, n->lines, n->weights, count, at, is_fused) +
+                              (float)stash_bits_next(bits) * tick;
+    }
     for (size_t i = 0; i < size; i++) {
-        float sum = left * from_left;
-        for (size_t j = 0; j < count; j++)
-            sum = is_fused ? fmaf(n->lines[j][i], n->weights[j], sum)
-                           : sum + n->lines[j][i] * n->weights[j];
-        line[i] = left = sum + (float)stash_bits_next(&bits) * tick;
-        uint32_t magnitude = float_bits(left) & INT32_MAX;
+        int32_t magnitude = (int32_t)(float_bits(line[i]) & INT32_MAX);
         largest = magnitude > largest ? magnitude : largest;
     }
-    d->bits = bits;
-    d->largest = largest;
+    d->largest = (uint32_t)largest;
 }
 
 static void decode_line(decoder *d, float *line, size_t size, float left, const neighbours *n)

@@ -110,12 +110,18 @@ static int choose_axis(const plan *p, const int32_t *ticks, bool predicts, uint3
 }
 
 /* The lowest widths that hold the numbers and step by at most one. One more repeats the last. */
-static void choose_widths(const uint32_t *numbers, size_t count, uint8_t *widths)
+static void choose_widths(const uint32_t *numbers, size_t count, uint8_t *restrict widths)
 {
+    /* In place of a count of leading zeros, which SSE2 lacks. Bits that would round up are cleared.
+     */
+    for (size_t i = 0; i < count; i++) {
+        uint32_t half = numbers[i] >> 1;
+        int32_t length = (int32_t)(float_bits((float)(int32_t)(half & ~(half >> 8))) >> 23) - 125;
+        widths[i] = (uint8_t)(half > 0 ? length : (int32_t)numbers[i]);
+    }
     int width = 0;
     for (size_t i = 0; i < count; i++) {
-        int needed = 63 - __builtin_clzll(2 * (uint64_t)numbers[i] + 1);
-        width = width - 1 > needed ? width - 1 : needed;
+        width = width - 1 > widths[i] ? width - 1 : widths[i];
         widths[i] = (uint8_t)width;
     }
     widths[count] = (uint8_t)width;
@@ -142,31 +148,67 @@ static inline void put(packer *p, uint64_t value, unsigned size)
     p->pending_bits %= 8;
 }
 
-static uint8_t *pack(uint8_t *out, const uint32_t *numbers, const uint8_t *widths, size_t count)
+/* How an item is written, by its width, whether the last was greater, and the step to the next. */
+typedef struct spelling {
+    uint32_t mask;
+    uint8_t scale;
+    uint8_t step_code;
+    uint8_t size;
+} spelling;
+
+enum { SPELLINGS = 33 * 6, MOST_GROUPED_WIDTH = 10 };
+
+static void fill_spellings(spelling *table)
 {
+    for (unsigned i = 6; i < SPELLINGS; i++) {
+        unsigned changes = i % 3 != 1;
+        unsigned goes_up = i % 3 == 2;
+        unsigned size = i / 6 - 1 + (goes_up | (i / 3 % 2));
+        table[i] = (spelling){(uint32_t)((1ULL << size) - 1), (uint8_t)(2 << changes),
+                              (uint8_t)(2 * goes_up + changes), (uint8_t)(1 + changes + size)};
+    }
+}
+
+static inline uint64_t spell(const spelling *s, uint32_t number)
+{
+    return (uint64_t)(number & s->mask) * s->scale + s->step_code;
+}
+
+/* `kinds` is room for as many bytes as there are numbers. */
+static uint8_t *pack(uint8_t *out, const uint32_t *numbers, const uint8_t *widths,
+                     uint8_t *restrict kinds, size_t count)
+{
+    spelling table[SPELLINGS];
+    fill_spellings(table);
+    kinds[0] = (uint8_t)(5 * widths[0] + widths[1] + 1);
+    for (size_t i = 1; i < count; i++)
+        kinds[i] =
+            (uint8_t)(5 * widths[i] + widths[i + 1] + 1 + (widths[i - 1] > widths[i] ? 3 : 0));
     packer p = {0};
     p.at = out;
     put(&p, 'L', 16);
     put(&p, widths[0] < 31 ? widths[0] : 31U + (widths[0] - 31U) * 32, widths[0] < 31 ? 5 : 6);
-    unsigned before = widths[0];
-    for (size_t i = 0; i < count; i++) {
-        unsigned width = widths[i];
-        if (width == 0) {
-            size_t run = 1;
-            while (i + run < count && widths[i + run] == 0)
-                run++;
-            unsigned size = 63U - (unsigned)__builtin_clzll(run);
-            put(&p, 1ULL << size, size + 1);
-            put(&p, run - (1ULL << size), size);
-            i += run - 1;
+    for (size_t i = 0, taken; i < count; i += taken) {
+        /* From such a width, four items neither reach a run of zeros nor overflow one put. */
+        if (widths[i] >= 4 && widths[i] <= MOST_GROUPED_WIDTH && i + 4 <= count) {
+            uint64_t bits = 0;
+            unsigned size = 0;
+#pragma GCC unroll 4
+            for (taken = 0; taken < 4; taken++) {
+                bits |= spell(&table[kinds[i + taken]], numbers[i + taken]) << size;
+                size += table[kinds[i + taken]].size;
+            }
+            put(&p, bits, size);
+        } else if (widths[i] > 0) {
+            taken = 1;
+            put(&p, spell(&table[kinds[i]], numbers[i]), table[kinds[i]].size);
         } else {
-            unsigned changes = widths[i + 1] != width;
-            unsigned goes_up = widths[i + 1] > width;
-            unsigned size = width - 1 + (goes_up | (before > width));
-            uint64_t payload = numbers[i] & ((1ULL << size) - 1);
-            put(&p, (payload << changes | goes_up) << 1 | changes, 1 + changes + size);
+            for (taken = 1; i + taken < count && widths[i + taken] == 0;)
+                taken++;
+            unsigned size = 63U - (unsigned)__builtin_clzll(taken);
+            put(&p, 1ULL << size, size + 1);
+            put(&p, taken - (1ULL << size), size);
         }
-        before = width;
     }
     return p.at + (p.pending_bits > 0);
 }
@@ -190,7 +232,8 @@ static stash_status encode(const plan *p, bool predicts, int32_t *ticks, uint32_
     choose_widths(numbers, count, widths);
     if (!stash_buffer_reserve(out, out->size + 5 * count + 16))
         return stash_fail_memory(p->err);
-    out->size = (size_t)(pack(out->data + out->size, numbers, widths, count) - out->data);
+    out->size = (size_t)(pack(out->data + out->size, numbers, widths, widths + count + 1, count) -
+                         out->data);
     return STASH_OK;
 }
 

@@ -81,7 +81,7 @@ stash_status stash_value_as_array(const stash_item *item, const stash_value *val
                                   stash_arena *arena, stash_stored *stored, stash_error *err)
 {
     stash_file *file = item->part->file;
-    uint64_t shape[STASH_MAX_RANK];
+    uint64_t shape[STASH_MAX_RANK] = {0};
     int rank = 0;
     for (const stash_value *v = value;
          rank < STASH_MAX_RANK && v && (v->kind == STASH_KIND_LIST || v->kind == STASH_KIND_TUPLE);

@@ -84,25 +84,48 @@ static void fill(uint8_t *out, size_t size, const uint8_t *element, size_t eleme
     }
 }
 
+typedef struct padding {
+    const window *windows;
+    const stash_result *result;
+    size_t count;
+    size_t per_task;
+    size_t row_size;
+    uint8_t element[16];
+    bool is_zero;
+} padding;
+
+static stash_status pad_some(void *context, size_t index, stash_worker *worker, stash_error *err)
+{
+    const padding *p = context;
+    size_t size = p->result->row_size;
+    for (size_t i = index * p->per_task; i < stash_min((index + 1) * p->per_task, p->count); i++) {
+        size_t used = (size_t)(p->windows[i].stop - p->windows[i].start) * p->row_size;
+        uint8_t *out = p->result->data + i * size + used;
+        if (p->is_zero)
+            memset(out, 0, size - used);
+        else
+            fill(out, size - used, p->element, p->result->type->size);
+    }
+    return STASH_OK;
+}
+
 static stash_status fill_batch(const stash_call *c, const window *windows,
                                const stash_result *result, stash_error *err)
 {
-    uint8_t pad[16] = {0};
-    bool pad_is_zero;
-    STASH_TRY(make_pad(c, result->type, pad, &pad_is_zero, err));
+    padding p = {windows, result, c->count};
+    STASH_TRY(make_pad(c, result->type, p.element, &p.is_zero, err));
+    if (result->row_size == 0)
+        return STASH_OK;
+    p.per_task = stash_divide_up(STASH_MIB, result->row_size);
+    p.row_size = result->row_size / result->array.shape[1];
+    STASH_TRY(
+        stash_pool_run(&c->request.run, pad_some, &p, stash_divide_up(c->count, p.per_task), err));
     stash_plan plan;
     STASH_TRY(stash_plan_init(&plan, &c->request, c->count, c->count, err));
-    for (size_t i = 0; i < c->count && result->row_size > 0; i++) {
-        const stash_binding *binding = stash_plan_bind(&plan, &c->items[i], result->type);
-        uint8_t *out = result->data + i * result->row_size;
-        uint64_t rows = (uint64_t)(windows[i].stop - windows[i].start);
-        size_t used = rows * binding->out_row_size;
-        stash_plan_add(&plan, binding, (uint64_t)windows[i].start, rows, out);
-        if (pad_is_zero)
-            memset(out + used, 0, result->row_size - used);
-        else
-            fill(out + used, result->row_size - used, pad, result->type->size);
-    }
+    for (size_t i = 0; i < c->count; i++)
+        stash_plan_add(&plan, stash_plan_bind(&plan, &c->items[i], result->type),
+                       (uint64_t)windows[i].start, (uint64_t)(windows[i].stop - windows[i].start),
+                       result->data + i * result->row_size);
     stash_status status = stash_plan_run(&plan, err);
     stash_plan_free(&plan);
     return status;

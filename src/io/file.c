@@ -123,6 +123,19 @@ static stash_status read_with(const stash_file *file, stash_handle handle, uint6
     return finish_range(file, range, err);
 }
 
+/* In four strands, which the CPU works on at once. Every file that is opened pays for this. */
+static uint64_t digest(const uint8_t *bytes, size_t size)
+{
+    uint64_t strands[4] = {0};
+    for (; size >= sizeof strands; bytes += sizeof strands, size -= sizeof strands) {
+        for (size_t i = 0; i < 4; i++) {
+            uint64_t mixed = (strands[i] ^ stash_load_le(bytes + 8 * i, 8)) * 0x9E3779B97F4A7C15U;
+            strands[i] = mixed ^ mixed >> 32;
+        }
+    }
+    return stash_hash_with(stash_hash(strands, sizeof strands), bytes, size);
+}
+
 static stash_status take_fingerprint(const stash_file *file, stash_handle handle, uint8_t *head,
                                      uint64_t *fingerprint, stash_error *err)
 {
@@ -131,7 +144,7 @@ static stash_status take_fingerprint(const stash_file *file, stash_handle handle
     size_t tail_size = stash_min(file->size - head_size, sizeof tail);
     STASH_TRY(read_with(file, handle, 0, head_size, head, err));
     STASH_TRY(read_with(file, handle, file->size - tail_size, tail_size, tail, err));
-    *fingerprint = stash_hash(head, head_size) + 3 * stash_hash(tail, tail_size);
+    *fingerprint = digest(head, head_size) + 3 * digest(tail, tail_size);
     return STASH_OK;
 }
 

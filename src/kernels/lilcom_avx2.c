@@ -7,8 +7,7 @@
 #define AVX2 __attribute__((target("avx2,fma,bmi,bmi2")))
 #define INLINE static inline __attribute__((always_inline)) AVX2
 
-/* One load has 57 good bits, which nearly always hold this many integers. */
-enum { GROUP = 4, GOOD_BITS = 57 };
+enum { GROUP = STASH_BITS_GROUP, GOOD_BITS = STASH_BITS_GOOD };
 
 typedef struct state {
     _Alignas(32) uint32_t position[STASH_LANES];
@@ -24,6 +23,12 @@ INLINE __m256i load(const void *from)
 INLINE void store(void *to, __m256i value)
 {
     _mm256_storeu_si256((__m256i_u *)to, value);
+}
+
+/* It may be past the end of the buffer, which a pointer may not be. */
+INLINE void prefetch(const uint8_t *bytes, size_t offset)
+{
+    __builtin_prefetch((const void *)((uintptr_t)bytes + offset)); /* NOLINT(*-int-to-ptr) */
 }
 
 /* Plain loads beat the gather instructions, on AMD and on patched Intel alike. */
@@ -157,6 +162,12 @@ AVX2 void stash_lanes_parse_avx2(stash_lanes *lanes)
         if (lanes->active >> lane & 1)
             from_stream(&s, lane, &lanes->streams[lane]);
     const uint8_t *bytes = lanes->streams[__builtin_ctz(lanes->active)].bytes;
+    /* The CPU does not follow this many streams by itself. These are about the next call's bytes.
+     */
+    size_t stride = stash_min(lanes->width * STASH_LANE_ROWS * 5 / 4, 512);
+    for (size_t lane = 0; lane < lanes->count; lane++)
+        for (size_t at = stride; at < 2 * stride + 64; at += 64)
+            prefetch(bytes, s.position[lane] / 8 + at);
     if (lanes->count > 8)
         parse(lanes, &s, bytes, true);
     else
@@ -205,6 +216,7 @@ INLINE void transpose(const float *from, uint8_t *const *out, size_t offset, siz
                       _mm256_shuffle_ps(b, d, 0x44), _mm256_shuffle_ps(b, d, 0xEE)};
 #pragma GCC unroll 4
     for (size_t i = 0; i < 4; i++) {
+        prefetch(out[i], offset + 640);
         if (size == sizeof rows[i])
             _mm256_storeu_ps((float *)(out[i] + offset), rows[i]);
         else

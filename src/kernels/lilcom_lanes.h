@@ -67,6 +67,9 @@ static inline __attribute__((always_inline)) int32_t stash_bits_next(stash_bits 
     return (int32_t)(zigzag >> 1 ^ -(zigzag & 1));
 }
 
+/* One load has 57 good bits, which nearly always hold this many integers. */
+enum { STASH_BITS_GROUP = 4, STASH_BITS_GOOD = 57 };
+
 /* Matrices of one width. Every stream lies in the same buffer, of under 256 MiB, and is followed
  * within it by at least 8 bytes a column besides the usual padding. */
 typedef struct stash_lanes {

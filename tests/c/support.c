@@ -129,3 +129,33 @@ bool holds_rows(const stash_array *array, const int64_t *ids, uint64_t first)
                 return false;
     return true;
 }
+
+void write_manifest(const char *manifest, const char *type, const char *path, const char *key,
+                    uint64_t rows, uint64_t width)
+{
+    write_file(manifest, "", 0);
+    for (int i = 0; i < 6; i++) {
+        char line[512];
+        int size = snprintf(
+            line, sizeof line,
+            "{\"id\": \"c%d\", \"start\": %d, \"duration\": 6.0, \"type\": \"MonoCut\", "
+            "\"supervisions\": [{\"text\": \"cut %d\"}], \"features\": {\"num_frames\": %d, "
+            "\"num_features\": %d, \"frame_shift\": 0.01, \"sampling_rate\": 16000, \"start\": 0, "
+            "\"storage_type\": \"%s\", \"storage_path\": \"%s\", \"storage_key\": \"%s\"}}\n",
+            i, i, i, (int)rows, (int)width, type, path, key);
+        append_file(manifest, line, (size_t)size);
+    }
+}
+
+uint8_t *read_file(const char *path, size_t *size)
+{
+    FILE *file = fopen(path, "rb");
+    if (!file || fseek(file, 0, SEEK_END) != 0)
+        abort();
+    *size = (size_t)ftell(file);
+    uint8_t *bytes = malloc(*size + 1);
+    if (!bytes || fseek(file, 0, SEEK_SET) != 0 || fread(bytes, 1, *size, file) != *size)
+        abort();
+    fclose(file);
+    return bytes;
+}

@@ -32,6 +32,11 @@ void append_file(const char *path, const void *data, size_t size);
 /* Version 1, with this dict as it is. */
 void write_npy(const char *path, const char *dict, const void *data, size_t size);
 void write_safetensors(const char *path, const char *json, const void *data, size_t size);
+/* Six cuts of six seconds, a second apart, of one stored array of features. */
+void write_manifest(const char *manifest, const char *type, const char *path, const char *key,
+                    uint64_t rows, uint64_t width);
+/* Free it afterwards. */
+uint8_t *read_file(const char *path, size_t *size);
 size_t count_files(void);
 size_t count_descriptors(void);
 

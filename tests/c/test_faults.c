@@ -129,6 +129,44 @@ static stash_status add_item(faults *f)
     return status;
 }
 
+static const char *storage_type;
+
+static stash_status write_and_read_cuts(faults *f)
+{
+    static float values[700][2];
+    for (size_t i = 0; i < 2 * COUNT(values); i++)
+        values[i / 2][i % 2] = cell(i / 2, i % 2);
+    stash_array array = {values, STASH_FLOAT32, 2, {COUNT(values), 2}};
+    stash_storage_options writing = {sizeof writing, STASH_REPLACE, .backend = fault_backend(),
+                                     .backend_context = f};
+    stash_storage_writer *writer;
+    const char *key;
+    size_t size;
+    stash_status status =
+        stash_storage_writer_open(&writer, storage_type, storage_type, &writing, &err);
+    if (status == STASH_OK)
+        status = stash_storage_writer_put(writer, "a", 1, &array, &key, &size, &err);
+    if (status == STASH_OK) {
+        write_manifest("cuts.jsonl", storage_type, stash_storage_writer_path(writer), key, 700, 2);
+        status = stash_storage_writer_sync(writer, &err);
+    }
+    stash_storage_writer_close(writer);
+    stash_open_options options = through(f);
+    stash_store *store = NULL;
+    stash_value *items = NULL;
+    if (status == STASH_OK)
+        status = stash_store_open(&store, "cuts.jsonl", &options, &err);
+    if (status == STASH_OK)
+        status = stash_store_read_many(store, (int64_t[]){5, 0, 1}, 3, NULL, &items, &err);
+    assert_true(
+        status != STASH_OK ||
+        holds_rows(stash_value_array(stash_value_find(stash_value_at(items, 0), "features")), NULL,
+                   500));
+    stash_value_free(items);
+    stash_store_close(store);
+    return status;
+}
+
 static void sweep_backend(scenario run, faults model)
 {
     faults f = model;
@@ -205,8 +243,20 @@ static void writing(void **state)
     sweep(add_item, ENOSPC);
 }
 
+static void speech_features(void **state)
+{
+    const char *const types[] = {"lilcom_chunky", "lilcom_files", "kaldiio"};
+    for (size_t i = 0; i < COUNT(types); i++) {
+        storage_type = types[i];
+        OK(write_and_read_cuts(&(faults){0}));
+        sweep_backend(write_and_read_cuts, (faults){.error = ENOSPC});
+        sweep_allocations(write_and_read_cuts);
+    }
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {TEST(reading_a_table), TEST(reading_a_store), TEST(writing)};
+    const struct CMUnitTest tests[] = {TEST(speech_features), TEST(reading_a_table),
+                                       TEST(reading_a_store), TEST(writing)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

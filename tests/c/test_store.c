@@ -267,12 +267,8 @@ static void damage_is_an_error_never_a_crash(void **state)
     stash_store_close(open_checkpoint());
     const char *names[] = {"stored.npz", "deflated.npz", "x.npy", "m.safetensors"};
     for (size_t n = 0; n < COUNT(names); n++) {
-        uint8_t file[1024];
-        FILE *stream = fopen(names[n], "rb");
-        if (!stream)
-            abort();
-        size_t size = fread(file, 1, sizeof file, stream);
-        fclose(stream);
+        size_t size;
+        uint8_t *file = read_file(names[n], &size);
         stash_value *items;
         for (size_t cut = 0; cut < size; cut++)
             FAILS(STASH_CORRUPT, names[n], read_first(file, cut, names[n], &items));
@@ -284,6 +280,7 @@ static void damage_is_an_error_never_a_crash(void **state)
             stash_value_free(items);
             file[bit / 8] ^= (uint8_t)(1 << bit % 8);
         }
+        free(file);
     }
 }
 

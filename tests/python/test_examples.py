@@ -7,13 +7,15 @@ import pytest
 import safetensors.numpy
 from helpers import ROOT, run, vecs_bytes, vectors
 
+import arraystash as st
+
 
 def example(name, *arguments):
     return run(sys.executable, ROOT / "examples" / name, *arguments).stdout
 
 
 def test_the_demo_on_its_own_data():
-    assert example("demo.py", "--megabytes", "4").count("equal to NumPy's") >= 4
+    assert example("demo.py", "--megabytes", "4").count("equal to NumPy's") >= 5
 
 
 @pytest.mark.parametrize("source", ["shards", "shards/*.npy", "x.fvecs", "x.npz", "m.safetensors"])
@@ -25,6 +27,12 @@ def test_the_demo_on_a_users_files(source):
     np.savez("x.npz", a=vectors(3), b=np.array("text"))
     safetensors.numpy.save_file({"a": vectors(3), "b": vectors(2, 5)}, "m.safetensors")
     assert "equal to NumPy's" in example("demo.py", source)
+
+
+def test_the_demo_on_a_users_speech():
+    with st.create("x.ark", codec="kaldi-2") as writer:
+        writer["a"] = vectors(30)
+    assert "32 utterances, kaldi-cm" in example("demo.py", "x.ark")
 
 
 def test_a_faiss_index_is_trained_and_filled():
