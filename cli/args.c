@@ -14,11 +14,21 @@ static const struct flag {
     const char *help;
 } all_flags[] = {
     {offsetof(flags, count), "--count", "-n", "N", "how many rows to draw"},
-    {offsetof(flags, output), "--output", "-o", "FILE", "the npy file to write"},
+    {offsetof(flags, output), "--output", "-o", "FILE", "the file to write"},
     FLAG(ids, "--ids", "FILE", "also write the rows' ids, as npy"),
     FLAG(seed, "--seed", "N", "makes the draw repeatable"),
     FLAG(replace, "--replace", NULL, "a row may be drawn more than once"),
     FLAG(force, "--force", NULL, "overwrite existing files"),
+    FLAG(resume, "--resume", NULL, "add to the target, passing over the keys that it has"),
+    FLAG(to, "--to", "FORMAT", "write this format, whatever the suffix"),
+    FLAG(codec, "--codec", "NAME", "zstd for stash, deflate for npz, kaldi-1 to 7 for ark"),
+    FLAG(max_error, "--max-error", "E", "let each float move by up to E, to make a .stash smaller"),
+    FLAG(skip_damaged, "--skip-damaged", NULL, "convert the items that can still be read"),
+    FLAG(manifest, "--manifest", "FILE",
+         "also write the lhotse manifest that points at the result"),
+    FLAG(rebuild_index, "--rebuild-index", NULL,
+         "make an IndexedDataset's lost .idx from its .data"),
+    FLAG(tolerance, "--tolerance", "E", "numbers that differ by no more count as equal"),
     FLAG(start, "--start", "ROW", "the first row; a negative one counts from the end"),
     FLAG(stop, "--stop", "ROW", "the row to stop before"),
     FLAG(field, "--field", "NAME", "one field of a record"),
@@ -100,6 +110,15 @@ bool parse_number(const char *flag, const char *text, int64_t least, int64_t *va
     if (end == text || *end || errno != 0)
         return !complain("%s takes a whole number, not \"%s\"", flag, text);
     return *value >= least || !complain("%s must be %" PRId64 " or more", flag, least);
+}
+
+bool parse_real(const char *flag, const char *text, double *value)
+{
+    char *end = NULL;
+    if (text)
+        *value = strtod(text, &end);
+    return !text || (end != text && !*end && *value >= 0) ||
+           !complain("%s takes a number from 0 up, not \"%s\"", flag, text);
 }
 
 static bool parse_row_shape(arguments *args)

@@ -140,9 +140,13 @@ static int run(arguments *args)
     if (args->flags.raw && (args->flags.json || output_is_terminal()))
         return complain("--raw writes bytes: send them to a file or a pipe, and leave out --json");
     subject s;
-    int status = open_subject(args, &s);
-    if (status == 0)
+    int status = open_subject(args, !args->flags.raw, &s);
+    if (status == 0 && s.items) {
+        print_value(stash_value_at(s.items, 0));
+        putchar('\n');
+    } else if (status == 0) {
         status = print_rows(args, &s);
+    }
     close_subject(&s);
     return status;
 }

@@ -16,7 +16,8 @@ enum { EXIT_DAMAGE = 1, EXIT_CANNOT_RUN = 2 };
 /* Every flag of every command. NULL where it was not given; a switch that was is "". */
 typedef struct flags {
     const char *format, *threads, *io, *root, *prefix, *key, *raw_dtype, *row_shape, *lilcom;
-    const char *width, *height;
+    const char *width, *height, *to, *codec, *max_error, *resume, *skip_damaged, *manifest,
+        *rebuild_index, *tolerance;
     const char *json, *dtype, *normalize, *field, *start, *stop, *raw;
     const char *count, *output, *ids, *seed, *replace, *force, *batch, *seconds;
 } flags;
@@ -40,12 +41,13 @@ typedef struct command {
 } command;
 
 extern const command info_command, ls_command, cat_command, show_command, sample_command,
-    bench_command;
+    convert_command, verify_command, diff_command, bench_command;
 
 int run_command(const command *self, int argc, char **argv);
 /* Leaves `value` as it is if the flag was not given; complains and gives false if it is bad. */
 bool parse_number(const char *flag, const char *text, int64_t least, int64_t *value);
 
+bool parse_real(const char *flag, const char *text, double *value);
 stash_status open_store(const arguments *args, stash_store **store, stash_error *err);
 stash_status open_table(const arguments *args, stash_table **table, stash_error *err);
 
@@ -56,13 +58,14 @@ typedef struct subject {
     stash_store *store;
     int64_t position;
     stash_table *table;
+    stash_value *items; /* a list of the one item, if that is no array */
     stash_array layout;
     int64_t start;
     int64_t stop;
 } subject;
 
 /* Gives 0, or an exit status after complaining. Close it either way. */
-int open_subject(arguments *args, subject *s);
+int open_subject(arguments *args, bool takes_records, subject *s);
 stash_status read_block(const arguments *args, subject *s, stash_array *block, stash_error *err);
 void close_subject(subject *s);
 
@@ -75,6 +78,10 @@ int report(const stash_error *err);
 /* Escaped for a terminal, or as a JSON string. */
 void print_text(const char *text, size_t size, bool as_json);
 void print_value(const stash_value *value);
+/* A report's member. */
+int64_t count_in(const stash_value *report, const char *name);
+/* Each member of a report's list or dict, on a line that starts with the label. */
+void print_lines(const char *label, const stash_value *report, const char *name);
 void print_shape(const stash_array *array, bool as_json);
 void print_size(double bytes);
 /* Writes the UTF-8 of a code point, or of U+FFFD, and gives its length. */
@@ -85,6 +92,8 @@ size_t encode_utf8(char *out, uint32_t code_point);
 double seconds_now(void);
 /* A line on standard error with the rate and the time left, if that is a terminal. */
 void show_progress(const char *unit, uint64_t done, uint64_t total, double started);
+/* A stash_progress of items; its context is the time when the work started. */
+bool show_items(void *started, uint64_t done, uint64_t total);
 void clear_progress(void);
 bool output_is_terminal(void);
 /* In columns; 80 if the output is no terminal. */

@@ -35,10 +35,13 @@ static void summarise(const stash_store *store, summary *sum)
     for (int64_t i = 0; i < sum->items; i++) {
         stash_item_info info = {.struct_size = sizeof info};
         stash_error err;
-        if (stash_store_info(store, i, NULL, &info, &err) != STASH_OK) {
+        stash_status status = stash_store_info(store, i, NULL, &info, &err);
+        if (status == STASH_NOT_ARRAY || status == STASH_NO_KEY || status == STASH_UNSUPPORTED)
+            note(&sum->dtypes, status == STASH_UNSUPPORTED ? "unreadable" : "record");
+        else if (status != STASH_OK)
             sum->exit_status = report(&err);
+        if (status != STASH_OK)
             continue;
-        }
         sum->files += strcmp(info.path, last_path) != 0;
         snprintf(last_path, sizeof last_path, "%s", info.path);
         sum->stored_bytes += info.stored_bytes;
@@ -48,6 +51,14 @@ static void summarise(const stash_store *store, summary *sum)
         show_progress("items", (uint64_t)i, (uint64_t)sum->items, started);
     }
     clear_progress();
+    if (sum->files > 0)
+        return;
+    /* Records have no one array to tell where they are. */
+    stash_file_summary file = {.struct_size = sizeof file};
+    for (; stash_store_file(store, sum->files, &file); sum->files++) {
+        note(&sum->formats, file.format);
+        sum->stored_bytes += file.size;
+    }
 }
 
 static void print_names(const names *list, bool as_json)

@@ -2,8 +2,9 @@
 
 #include <errno.h>
 
-static const command *const commands[] = {&info_command, &ls_command,     &cat_command,
-                                          &show_command, &sample_command, &bench_command};
+static const command *const commands[] = {&info_command,   &ls_command,     &cat_command,
+                                          &show_command,   &sample_command, &convert_command,
+                                          &verify_command, &diff_command,   &bench_command};
 enum { COMMAND_COUNT = sizeof commands / sizeof commands[0] };
 
 static void print_help(FILE *to)
@@ -12,10 +13,10 @@ static void print_help(FILE *to)
           "A source is a file, a folder or a quoted glob.\n\n",
           to);
     for (size_t i = 0; i < COMMAND_COUNT; i++)
-        fprintf(to, "  %-8s%s\n", commands[i]->name, commands[i]->summary);
+        fprintf(to, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
     fputs("\nexample: arraystash info 'shards/*.npy'\n"
           "See also arraystash COMMAND --help, and arraystash --version.\n"
-          "Exit status: 0 fine, 1 damage found, 2 could not run.\n",
+          "Exit status: 0 fine, 1 damage or differences found, 2 could not run.\n",
           to);
 }
 

@@ -74,6 +74,8 @@ void print_text(const char *text, size_t size, bool as_json)
         putchar('"');
 }
 
+static void print_name(const stash_value *key);
+
 /* As JSON. */
 void print_value(const stash_value *value)
 {
@@ -88,12 +90,22 @@ void print_value(const stash_value *value)
         printf("%" PRId64, stash_value_int(value));
     } else if (kind == STASH_KIND_FLOAT && isfinite(stash_value_float(value))) {
         printf("%.17g", stash_value_float(value));
+    } else if (kind == STASH_KIND_FLOAT) {
+        double real = stash_value_float(value);
+        fputs(isnan(real) ? "NaN" : real < 0 ? "-Infinity" : "Infinity", stdout);
+    } else if (kind == STASH_KIND_ARRAY) {
+        const stash_array *array = stash_value_array(value);
+        fputs("{\"dtype\": ", stdout);
+        print_text(array->type_name, strlen(array->type_name), true);
+        fputs(", \"shape\": ", stdout);
+        print_shape(array, true);
+        putchar('}');
     } else if (kind == STASH_KIND_DICT || kind == STASH_KIND_LIST || kind == STASH_KIND_TUPLE) {
         putchar(kind == STASH_KIND_DICT ? '{' : '[');
         for (size_t i = 0; i < stash_value_count(value); i++) {
             fputs(i > 0 ? ", " : "", stdout);
             if (kind == STASH_KIND_DICT) {
-                print_value(stash_value_key_at(value, i));
+                print_name(stash_value_key_at(value, i));
                 fputs(": ", stdout);
             }
             print_value(stash_value_at(value, i));
@@ -102,6 +114,48 @@ void print_value(const stash_value *value)
     } else {
         fputs("null", stdout);
     }
+}
+
+int64_t count_in(const stash_value *report, const char *name)
+{
+    return stash_value_int(stash_value_find(report, name));
+}
+
+static void print_plainly(const stash_value *value)
+{
+    size_t size;
+    const char *text = stash_value_text(value, &size);
+    if (text)
+        print_text(text, size, false);
+    else if (stash_value_kind(value) == STASH_KIND_FLOAT)
+        printf("%g", stash_value_float(value));
+    else
+        print_value(value);
+}
+
+void print_lines(const char *label, const stash_value *report, const char *name)
+{
+    const stash_value *members = stash_value_find(report, name);
+    for (size_t i = 0; i < stash_value_count(members); i++) {
+        printf("%s\t", label);
+        if (stash_value_key_at(members, i)) {
+            print_plainly(stash_value_key_at(members, i));
+            putchar('\t');
+        }
+        print_plainly(stash_value_at(members, i));
+        putchar('\n');
+    }
+}
+
+/* A dict's key must be a string. */
+static void print_name(const stash_value *key)
+{
+    if (stash_value_kind(key) == STASH_KIND_INT)
+        printf("\"%" PRId64 "\"", stash_value_int(key));
+    else if (stash_value_text(key, NULL))
+        print_value(key);
+    else
+        fputs("\"?\"", stdout);
 }
 
 void print_shape(const stash_array *array, bool as_json)

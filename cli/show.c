@@ -157,7 +157,7 @@ static int show(arguments *args, subject *s)
 static int run(arguments *args)
 {
     subject s;
-    int status = open_subject(args, &s);
+    int status = open_subject(args, false, &s);
     if (status == 0)
         status = show(args, &s);
     close_subject(&s);

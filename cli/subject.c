@@ -11,6 +11,12 @@ static stash_status use_item(const arguments *args, subject *s, stash_error *err
     return status;
 }
 
+static stash_status missing_key(stash_error *err)
+{
+    *err = (stash_error){STASH_INVALID, .message = "--field needs the key of an item too"};
+    return err->status;
+}
+
 static stash_status find_subject(const arguments *args, subject *s, stash_error *err)
 {
     const char *key = args->open.key;
@@ -22,6 +28,8 @@ static stash_status find_subject(const arguments *args, subject *s, stash_error 
     bool is_lone = has_store && !key && stash_store_count(s->store) == 1;
     if (is_lone && args->read.field)
         return use_item(args, s, err);
+    if (args->read.field && has_store && !key)
+        return missing_key(err);
     if (args->read.field && has_store && key)
         return stash_store_index(s->store, key, strlen(key), &s->position, err);
     if (open_table(args, &s->table, err) != STASH_OK)
@@ -36,7 +44,7 @@ static int64_t clip(int64_t row, int64_t rows)
     return row < 0 ? 0 : row > rows ? rows : row;
 }
 
-int open_subject(arguments *args, subject *s)
+int open_subject(arguments *args, bool takes_records, subject *s)
 {
     const flags *f = &args->flags;
     *s = (subject){.stop = STASH_END};
@@ -49,7 +57,14 @@ int open_subject(arguments *args, subject *s)
         args->source_count--;
     }
     stash_error err;
-    if (find_subject(args, s, &err) != STASH_OK)
+    stash_status status = find_subject(args, s, &err);
+    stash_value *items = NULL;
+    if (status == STASH_NOT_ARRAY && s->store && !s->table && !f->start && !f->stop &&
+        takes_records) {
+        status = stash_store_read_many(s->store, &s->position, 1, &args->read, &items, &err);
+        s->items = items;
+    }
+    if (status != STASH_OK)
         return report(&err);
     if (s->layout.rank > 0) {
         s->start = clip(s->start, (int64_t)s->layout.shape[0]);
@@ -71,6 +86,7 @@ stash_status read_block(const arguments *args, subject *s, stash_array *block, s
 void close_subject(subject *s)
 {
     stash_array_release(&s->layout);
+    stash_value_free(s->items);
     stash_store_close(s->store);
     stash_table_close(s->table);
 }

@@ -30,6 +30,12 @@ void show_progress(const char *unit, uint64_t done, uint64_t total, double start
     is_showing = true;
 }
 
+bool show_items(void *started, uint64_t done, uint64_t total)
+{
+    show_progress("items", done, total, *(const double *)started);
+    return true;
+}
+
 void clear_progress(void)
 {
     if (is_showing)

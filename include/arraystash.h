@@ -59,7 +59,8 @@ typedef enum stash_status {
     STASH_UNSUPPORTED = 8,  /* valid, but the format or this build cannot do it */
     STASH_LIMIT = 9,        /* beyond a limit; the message says how to raise it */
     STASH_NO_MEMORY = 10,
-    STASH_CANCELLED = 11
+    STASH_CANCELLED = 11,
+    STASH_NOT_ARRAY = 12 /* the item or field is there, but is a record, text or the like */
 } stash_status;
 
 typedef struct stash_error {
@@ -155,6 +156,26 @@ typedef enum stash_kind {
     STASH_KIND_ARRAY = 9
 } stash_kind;
 
+/* What a value is in Python, where its kind alone does not say. */
+typedef enum stash_style {
+    STASH_STYLE_PLAIN = 0,
+    STASH_STYLE_SCALAR = 1, /* a 0-d array: a NumPy scalar */
+    STASH_STYLE_TENSOR = 2, /* an array: a torch tensor */
+    STASH_STYLE_ORDERED_DICT = 3,
+    STASH_STYLE_DEFAULT_DICT = 4, /* its extra is the factory: a name, or none */
+    STASH_STYLE_OBJECTS = 5,   /* a list: an array of objects in C order; its extra is the shape */
+    STASH_STYLE_SET = 6,       /* a list */
+    STASH_STYLE_FROZENSET = 7, /* a list */
+    STASH_STYLE_COMPLEX = 8,   /* a tuple of the arguments, as are the next two */
+    STASH_STYLE_RANGE = 9,
+    STASH_STYLE_SLICE = 10,
+    STASH_STYLE_PATH = 11,    /* a tuple of the parts */
+    STASH_STYLE_BIG_INT = 12, /* bytes: two's complement, little-endian */
+    STASH_STYLE_BYTEARRAY = 13,
+    STASH_STYLE_NAME = 14,  /* text: a built-in class itself, such as "list" */
+    STASH_STYLE_PICKLE = 15 /* bytes: a whole pickle, which an IndexedDataset takes as it is */
+} stash_style;
+
 /* On a value of another kind, or past the end, these give 0 or NULL. */
 STASH_API stash_kind stash_value_kind(const stash_value *value);
 STASH_API int64_t stash_value_int(const stash_value *value); /* also a bool */
@@ -166,8 +187,30 @@ STASH_API const stash_value *stash_value_key_at(const stash_value *dict, size_t 
 STASH_API const stash_value *stash_value_find(const stash_value *dict, const char *key);
 /* The value keeps the array. To outlive it, copy the struct and zero the original. */
 STASH_API stash_array *stash_value_array(const stash_value *value);
+STASH_API stash_style stash_value_style(const stash_value *value);
+STASH_API const stash_value *stash_value_extra(const stash_value *value);
 /* Frees a value that a call handed over, with all that it holds. */
 STASH_API void stash_value_free(stash_value *value);
+
+/* To build a value, make a root, which is none, and set it and then its slots. Those that give bool
+ * give false if memory runs out. Text is copied; the data of bytes and arrays is borrowed. */
+STASH_API stash_value *stash_value_new(void);
+STASH_API void stash_value_set_bool(stash_value *value, bool truth);
+STASH_API void stash_value_set_int(stash_value *value, int64_t integer);
+STASH_API void stash_value_set_float(stash_value *value, double real);
+STASH_API bool stash_value_set_string(stash_value *root, stash_value *value, const char *text,
+                                      size_t size);
+STASH_API bool stash_value_set_bytes(stash_value *root, stash_value *value, const void *data,
+                                     size_t size);
+STASH_API bool stash_value_set_array(stash_value *root, stash_value *value,
+                                     const stash_array *array);
+/* A list, tuple or dict of `count` nones. */
+STASH_API bool stash_value_set_container(stash_value *root, stash_value *value, stash_kind kind,
+                                         size_t count);
+/* A dict's keys and values alternate. The slot after the last is the extra. NULL beyond that. */
+STASH_API stash_value *stash_value_slot(stash_value *container, size_t index);
+/* After the value has been set. False if the style is not one for its kind. */
+STASH_API bool stash_value_set_style(stash_value *value, stash_style style);
 
 /* ---- Opening ---- */
 
@@ -203,6 +246,7 @@ typedef struct stash_open_options {
     const struct stash_backend *backend; /* serves the paths; by default the local disk */
     void *backend_context;
     stash_lilcom_mode lilcom;
+    bool salvages; /* open what is known to be damaged, for the items that still read */
 } stash_open_options;
 
 /* One of several things to open together: a path, bytes in memory, or a function that reads.
@@ -279,11 +323,23 @@ STASH_API STASH_CHECKED stash_status stash_store_select(stash_store **selection,
 STASH_API void stash_store_close(stash_store *store);
 
 STASH_API int64_t stash_store_count(const stash_store *store);
-/* NULL if out of range. A key ends in a NUL but may hold one too; `size` may be NULL. */
-STASH_API const char *stash_store_key(const stash_store *store, int64_t position, size_t *size);
+/* Like snprintf, it copies what fits, ends that with a NUL, and gives the whole size. A key may
+ * hold a NUL too. */
+STASH_API STASH_CHECKED stash_status stash_store_key(const stash_store *store, int64_t position,
+                                                     char *key, size_t capacity, size_t *size,
+                                                     stash_error *err);
 STASH_API STASH_CHECKED stash_status stash_store_index(const stash_store *store, const char *key,
                                                        size_t size, int64_t *position,
                                                        stash_error *err);
+typedef struct stash_file_summary {
+    size_t struct_size;
+    const char *path; /* this and `format` are borrowed from the Store */
+    const char *format;
+    uint64_t size;
+} stash_file_summary;
+
+/* The files that the sources stand for, without those that they refer to. False past the last. */
+STASH_API bool stash_store_file(const stash_store *store, size_t index, stash_file_summary *file);
 /* A digest of the first `count` keys, in order, to tell whether positions still mean the same. */
 STASH_API uint64_t stash_store_fingerprint(const stash_store *store, int64_t count);
 /* A dict. Where files disagree on a name, the first one's value stands. */
@@ -316,6 +372,19 @@ STASH_API STASH_CHECKED stash_status stash_store_read_many(const stash_store *st
                                                            const int64_t *positions, size_t count,
                                                            const stash_read_options *options,
                                                            stash_value **items, stash_error *err);
+/* One whole item, by its key. */
+STASH_API STASH_CHECKED stash_status stash_store_get(const stash_store *store, const char *key,
+                                                     size_t size, const stash_read_options *options,
+                                                     stash_value **item, stash_error *err);
+/* An item whose arrays have their types and shapes, but no data. */
+STASH_API STASH_CHECKED stash_status stash_store_outline(const stash_store *store, int64_t position,
+                                                         const char *field, stash_value **item,
+                                                         stash_error *err);
+/* The bytes of an item that is stored as a pickle, for a caller who will trust Python's own loader.
+ */
+STASH_API STASH_CHECKED stash_status stash_store_read_pickle(const stash_store *store,
+                                                             int64_t position, stash_array *bytes,
+                                                             stash_error *err);
 /* A read-only array, in place where the bytes allow and copied where not. With `strides`, which
  * receives STASH_MAX_RANK byte steps, it may also be unaligned or out of C order. */
 STASH_API STASH_CHECKED stash_status stash_store_view(const stash_store *store, int64_t position,
@@ -401,12 +470,15 @@ typedef struct stash_write_options {
     size_t struct_size;
     stash_write_mode mode;
     const char *format; /* such as "npy"; by default the suffix decides */
-    const char *codec;  /* "none"; "deflate" for npz; "kaldi-1" to "kaldi-7" for ark */
+    const char *codec;  /* "none"; "zstd" or "grid" for stash; "deflate" for npz; "kaldi-1" to
+                           "kaldi-7" for ark */
     unsigned threads;
     stash_progress progress; /* for every call on the Writer */
     void *progress_context;
     const struct stash_backend *backend;
     void *backend_context;
+    double max_error; /* stash: how far any float may move, which makes "grid" their codec */
+    const stash_value *metadata; /* stash: a dict with no arrays, added to what the file has */
 } stash_write_options;
 
 /* A call refused for its arguments leaves the Writer usable. A failed write or sync ends it. In a
@@ -418,7 +490,20 @@ STASH_API STASH_CHECKED stash_status stash_writer_open(stash_writer **writer, co
 STASH_API STASH_CHECKED stash_status stash_writer_put(stash_writer *writer, const char *key,
                                                       size_t key_size, const stash_array *array,
                                                       stash_error *err);
-STASH_API bool stash_writer_contains(const stash_writer *writer, const char *key, size_t key_size);
+/* A record, or any other value, where the format takes those; an array anywhere. */
+STASH_API STASH_CHECKED stash_status stash_writer_put_value(stash_writer *writer, const char *key,
+                                                            size_t key_size,
+                                                            const stash_value *value,
+                                                            stash_error *err);
+STASH_API bool stash_writer_takes_records(const stash_writer *writer);
+/* Whether it adds to the file in place, and commits by itself every few seconds: a .stash that is
+ * created or appended to. Its whole items are then worth a commit after any mishap. */
+STASH_API bool stash_writer_is_live(const stash_writer *writer);
+/* The bytes in the file so far. */
+STASH_API uint64_t stash_writer_size(const stash_writer *writer);
+STASH_API STASH_CHECKED stash_status stash_writer_contains(stash_writer *writer, const char *key,
+                                                           size_t key_size, bool *is_there,
+                                                           stash_error *err);
 
 /* An array written block by block. `row` gives the type and shape of one row; its data is unused.
  * Blocks are cast within their kind, and an integer that does not fit is an error. */
@@ -438,6 +523,47 @@ STASH_API void stash_writer_stream_cancel(stash_writer *writer);
 STASH_API STASH_CHECKED stash_status stash_writer_commit(stash_writer *writer, stash_error *err);
 /* Frees the Writer and drops whatever was not committed. */
 STASH_API void stash_writer_close(stash_writer *writer);
+
+/* ---- Work on whole Stores. Each gives a report, a dict that docs/tools.md describes. ---- */
+
+typedef struct stash_convert_options {
+    size_t struct_size;
+    const stash_write_options
+        *write;           /* its progress counts items. Appending skips the keys there */
+    stash_dtype dtype;    /* for the arrays of its kind: floats, or integers that fit */
+    const char *field;    /* keep only this of each record */
+    bool skips_damaged;   /* best with a Store opened to salvage */
+    const char *manifest; /* also write the source's lhotse manifest, pointing at the result */
+} stash_convert_options;
+
+STASH_API STASH_CHECKED stash_status stash_convert(const stash_store *source, const char *path,
+                                                   const stash_convert_options *options,
+                                                   stash_value **report, stash_error *err);
+
+typedef struct stash_verify_options {
+    size_t struct_size;
+    bool rebuilds_index; /* of an IndexedDataset that has lost its .idx */
+    stash_progress progress;
+    void *progress_context;
+} stash_verify_options;
+
+/* Reads everything. Damage, even such as stops the sources opening, is in the report. */
+STASH_API STASH_CHECKED stash_status stash_verify(const stash_source *sources, size_t count,
+                                                  const stash_open_options *opening,
+                                                  const stash_verify_options *options,
+                                                  stash_value **report, stash_error *err);
+
+typedef struct stash_diff_options {
+    size_t struct_size;
+    double tolerance;
+    const char *field;
+    stash_progress progress;
+    void *progress_context;
+} stash_diff_options;
+
+STASH_API STASH_CHECKED stash_status stash_diff(const stash_store *a, const stash_store *b,
+                                                const stash_diff_options *options,
+                                                stash_value **report, stash_error *err);
 
 /* ---- lhotse's storage: arrays by type, path and key ---- */
 

@@ -81,6 +81,8 @@ typedef struct stash_backend {
     /* Opens or creates the file itself, as a handle that counts as published; EBUSY while another
      * writer has it. */
     int (*extend)(void *context, const char *path, stash_handle *staged, uint64_t *size);
+    /* Durably. A file that is not there is no failure. */
+    int (*remove)(void *context, const char *path);
     /* With the folders above it. One that exists is no failure. */
     int (*make_folder)(void *context, const char *path);
 } stash_backend;

@@ -7,6 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 LAYERS = ["base", "kernels", "io", "codecs", "containers", "formats", "engine"]
+LAYERS += ["replay", "feed", "ops"]
 POSIX = re.compile(r"sys/.*|(unistd|fcntl|dirent|pthread|sched|fnmatch|liburing|strings|dlfcn)\.h")
 MAY_USE_POSIX = ("src/io/", "src/base/thread.c", "cli/terminal.c")
 

@@ -2,6 +2,7 @@
 
 from arraystash import _native
 from arraystash._errors import CorruptError, Error, LimitError, UnsupportedError
+from arraystash._ops import ConvertReport, DiffReport, VerifyReport, convert, diff, verify
 from arraystash._store import ItemInfo, Store, open
 from arraystash._table import Table, open_table
 from arraystash._writer import Stream, Writer, create
@@ -9,7 +10,9 @@ from arraystash._writer import Stream, Writer, create
 __version__: str = _native.version
 
 __all__ = [
+    "ConvertReport",
     "CorruptError",
+    "DiffReport",
     "Error",
     "ItemInfo",
     "LimitError",
@@ -17,11 +20,15 @@ __all__ = [
     "Stream",
     "Table",
     "UnsupportedError",
+    "VerifyReport",
     "Writer",
+    "convert",
     "create",
+    "diff",
     "features",
     "open",
     "open_table",
+    "verify",
 ]
 
 

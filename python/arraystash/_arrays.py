@@ -106,6 +106,11 @@ def wrap_torch(buffer: Any, name: str, shape: Shape) -> Array:
     return tensor if dtype is None else tensor.view(dtype)
 
 
+def wrap_torch_if_able(buffer: Any, name: str, shape: Shape) -> Array:
+    """A record may hold strings and the like beside its tensors."""
+    return (wrap_torch if name[0].isalpha() else wrap_numpy)(buffer, name, shape)
+
+
 def _describe_tensor(tensor: Any) -> Described:
     # An empty tensor may have strides that view() refuses.
     flat = tensor.detach().as_strided((tensor.numel(),), (1,))

@@ -23,3 +23,7 @@ class LimitError(Error):
     """The input is beyond a limit. The message says how to raise it."""
 
     __module__ = "arraystash"
+
+
+class NotArrayError(ValueError):
+    """An array was asked for, and the item or field is a record, text or the like."""

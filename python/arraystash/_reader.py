@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import operator
 import os
 import sys
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self, TypeAlias
 
 from arraystash import _arrays
-from arraystash._arrays import Array, Described, DType, Framework, Shape
+from arraystash._arrays import Array, Described, DType, Framework, Shape, Wrap
 from arraystash._errors import CorruptError, UnsupportedError
 from arraystash._sources import NativeSource, Path, encode_path, portable, remeasured
 
@@ -39,10 +40,16 @@ def check_threads(threads: int | None) -> None:
 
 def thread_count(threads: int | None) -> int:
     """0 leaves it to the library."""
-    if threads is not None:
-        return threads
+    return _process_threads() if threads is None else threads
+
+
+@functools.cache
+def _process_threads() -> int:
     worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
     return 1 if worker_info is not None and worker_info() is not None else 0
+
+
+os.register_at_fork(after_in_child=_process_threads.cache_clear)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +66,8 @@ class Opening:
     prefix: str | None = None
     key: str | None = None
     lilcom: LilcomMode = "auto"
+    allow_pickle: bool = False
+    salvages: bool = False
 
     @classmethod
     def of(
@@ -103,6 +112,7 @@ class Opening:
             self.row_shape,
             self.framework == "torch",
             lilcom_mode(self.lilcom),
+            self.salvages,
         )
 
 
@@ -113,6 +123,10 @@ class Reader:
         self._opening = opening
         self._is_torch = opening.framework == "torch"
         self._wrap = _arrays.wrap_torch if self._is_torch else _arrays.wrap_numpy
+        # For the arrays of whole items, and for those that were stored as tensors.
+        self._wraps: tuple[Wrap | None, ...] = (
+            _arrays.wrap_torch_if_able if self._is_torch else None,
+        ) * 2
 
     @property
     def _handle(self) -> object:

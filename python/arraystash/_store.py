@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+import pickle
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from arraystash import _arrays, _native
+from arraystash import _arrays, _native, _styles  # noqa: F401 (it registers itself)
 from arraystash._arrays import Array, DType, Framework, Shape
-from arraystash._reader import IoMode, LilcomMode, Opening, Reader
+from arraystash._errors import NotArrayError, UnsupportedError
+from arraystash._reader import IoMode, LilcomMode, Opening, Reader, thread_count
 from arraystash._sources import Path, Source, native_sources
 
 Key: TypeAlias = str | SupportsIndex
@@ -71,7 +73,28 @@ class Store(Reader, Mapping[str, Any]):
             return False
 
     def __getitem__(self, key: Key) -> Any:
-        return _native.store_read_many(self._handle, (key,), self._options(), self._wrap)[0]
+        try:
+            options = thread_count(self._opening.threads)
+            return _native.store_get(self._open_handle or self._handle, key, options, self._wraps)
+        except UnsupportedError as refusal:
+            return self._unpickle(key, None, refusal)
+
+    def _field(self, key: Key, field: str | None) -> Any:
+        try:
+            options = None, 0, field, None, None, thread_count(self._opening.threads)
+            return _native.store_get(self._open_handle or self._handle, key, options, self._wraps)
+        except UnsupportedError as refusal:
+            return self._unpickle(key, field, refusal)
+
+    def _unpickle(self, key: Key, field: str | None, refusal: UnsupportedError) -> Any:
+        """By Python's own loader, if the user has opted in."""
+        if not self._opening.allow_pickle or "allow_pickle" not in str(refusal):
+            raise refusal
+        item = pickle.loads(_native.store_read_pickle(self._handle, key)[0], encoding="latin1")
+        for name in () if field is None else field.split("/"):
+            is_position = name.isdecimal() and not (isinstance(item, Mapping) and name in item)
+            item = item[int(name) if is_position else name]
+        return item
 
     def __repr__(self) -> str:
         content = "closed" if self.closed else f"{len(self)} items"
@@ -101,7 +124,11 @@ class Store(Reader, Mapping[str, Any]):
         for position in range(_native.store_count(snapshot)):
             _ = self._handle
             key = _native.store_key(snapshot, position)
-            yield key, _native.scan_next(scan, self._options(), self._wrap)
+            try:
+                item = _native.scan_next(scan, self._options(), self._wraps)
+            except UnsupportedError as refusal:
+                item = self._unpickle(position, None, refusal)
+            yield key, item
 
     def key(self, position: SupportsIndex) -> str:
         """The key of the item at a position."""
@@ -158,11 +185,20 @@ class Store(Reader, Mapping[str, Any]):
         Given just a field, it gives that as the record has it, be it text, a number or a list.
         """
         if field is not None and start is stop is dtype is out is None:
-            options = self._options(field=field)
-            return _native.store_read_many(self._handle, (key,), options, self._wrap)[0]
+            return self._field(key, field)
         described = None if out is None else _arrays.describe_out(out)
         options = self._options(dtype, field=field, out=described)
-        return self._result(_native.store_read(self._handle, key, start, stop, options), out)
+        try:
+            return self._result(_native.store_read(self._handle, key, start, stop, options), out)
+        except NotArrayError:
+            if dtype is not None or out is not None:
+                raise
+            value = self._field(key, field)
+            if start is stop is None:
+                return value
+            if not isinstance(value, (list, tuple, str, bytes, np.ndarray)):
+                raise
+            return value[start:stop]
 
     def batch(
         self,
@@ -194,7 +230,13 @@ class Store(Reader, Mapping[str, Any]):
 
     def read_many(self, keys: Iterable[Key]) -> list[Any]:
         """A list of whole items, fetched together."""
-        return _native.store_read_many(self._handle, _as_tuple(keys), self._options(), self._wrap)
+        wanted = _as_tuple(keys)
+        try:
+            return _native.store_read_many(self._handle, wanted, self._options(), self._wraps)
+        except UnsupportedError:
+            if not self._opening.allow_pickle:
+                raise
+            return list(map(self.__getitem__, wanted))
 
     def view(self, key: Key, *, field: str | None = None) -> Array:
         """A read-only array on the file's own bytes where they allow it, and a copy where not.
@@ -239,6 +281,7 @@ def open(
     *,
     prefix: str | None = None,
     lilcom: LilcomMode = "auto",
+    allow_pickle: bool = False,
     raw_dtype: DType = None,
     row_shape: Iterable[int] | int | None = None,
     format: str | None = None,
@@ -254,6 +297,7 @@ def open(
         source: a path, folder, glob, bytes or seekable binary file, or a list of these.
         prefix: keep the keys that start so, and strip it.
         lilcom: the arithmetic that wrote lilcom blobs. By default each array's first chunk tells.
+        allow_pickle: let Python's loader, which runs code, read the items that hold other classes.
         raw_dtype, row_shape: describe files that have no header.
         format: by its usual suffix, such as "npy". By default the content decides.
         framework: whether results are NumPy arrays or torch tensors.
@@ -272,5 +316,6 @@ def open(
         storage_options,
         prefix=prefix,
         lilcom=lilcom,
+        allow_pickle=allow_pickle,
     )
     return _open_store(source, opening)

@@ -22,7 +22,8 @@ _MODES = {"x": 0, "w": 1, "a": 2}
 class Writer:
     """Writes items to one file, made by `arraystash.create`. Threads may share it.
 
-    Leaving its `with` block commits and closes it; an exception there aborts.
+    Leaving its `with` block commits and closes it; an exception there aborts, except that
+    a .stash under mode "x" or "a" keeps its whole items.
     """
 
     __module__ = "arraystash"
@@ -32,6 +33,7 @@ class Writer:
         self._path = path
         self._lock = threading.RLock()
         self._process = os.getpid()
+        self._takes_records = _native.writer_state(handle)[0]
 
     def _call(self, function: Any, *arguments: Any) -> Any:
         # Checked before the lock, which a fork may have copied while it was held.
@@ -45,7 +47,13 @@ class Writer:
             return function(self._handle, *arguments)
 
     def __setitem__(self, key: str, item: Array) -> None:
-        self._call(_native.writer_put, encode_key(key), _arrays.describe_input(item))
+        self._put(encode_key(key), item)
+
+    def _put(self, key: bytes | None, item: Any) -> None:
+        if self._takes_records:
+            self._call(_native.writer_put_value, key, item)
+        else:
+            self._call(_native.writer_put, key, _arrays.describe_input(item))
 
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and self._call(_native.writer_contains, encode_key(key))
@@ -55,7 +63,7 @@ class Writer:
 
     def append(self, item: Array) -> None:
         """Adds an item keyed by its position."""
-        self._call(_native.writer_put, None, _arrays.describe_input(item))
+        self._put(None, item)
 
     @contextlib.contextmanager
     def stream(
@@ -99,7 +107,16 @@ class Writer:
     def __exit__(self, exception_type: object, *rest: object) -> None:
         if exception_type is None:
             self.close()
-        else:
+            return
+        try:
+            if (
+                self._handle is not None
+                and self._process == os.getpid()
+                and self._call(_native.writer_state)[1]
+            ):
+                self._call(_native.stream_cancel)
+                self.commit()
+        finally:
             self.abort()
 
 
@@ -129,24 +146,33 @@ def create(
     max_shard_size: int | str | None = None,
     threads: int | None = None,
 ) -> Writer:
-    """Starts a file: npy, npz, raw, ark or hdf5, by its suffix or by `format`.
+    """Starts a file: stash, npy, npz, raw, ark, hdf5 or indexed (.data), by suffix or `format`.
 
     Args:
         mode: "x" refuses an existing file, "w" replaces it on commit, "a" adds to it or creates it.
-        codec: "deflate" compresses an npz; "kaldi-1" to "kaldi-7" are Kaldi's lossy methods.
-        max_error, metadata, max_shard_size: refused, as these formats cannot honour them.
+        max_error: how far any float in a .stash may move, for a smaller file.
+        codec: "zstd" for stash; "deflate" for npz; the lossy "kaldi-1" to "kaldi-7" for ark.
+        metadata: kept in a .stash, beside what it already has.
+        max_shard_size: refused, as these formats cannot honour it.
     """
     encoded = encode_path(path)
     name = os.fsdecode(encoded)
+    if max_shard_size:
+        raise UnsupportedError(f"{name}: this format cannot honour max_shard_size")
+    target = native_target(encoded, mode, format, codec, threads, max_error, metadata)
+    return Writer(_native.writer_open(*target), name)
+
+
+def native_target(
+    path: bytes,
+    mode: str,
+    format: str | None,
+    codec: str | None,
+    threads: int | None,
+    max_error: float | None,
+    metadata: Mapping[str, Any] | None,
+) -> tuple[object, ...]:
     if mode not in _MODES:
         raise ValueError(f'mode must be "x", "w" or "a", not {mode!r}')
     check_threads(threads)
-    for option, value in (
-        ("max_error", max_error),
-        ("metadata", metadata),
-        ("max_shard_size", max_shard_size),
-    ):
-        if value:
-            raise UnsupportedError(f"{name}: this format cannot honour {option}")
-    handle = _native.writer_open(encoded, _MODES[mode], format, codec, thread_count(threads))
-    return Writer(handle, name)
+    return path, _MODES[mode], format, codec, thread_count(threads), max_error or 0, metadata

@@ -1,4 +1,4 @@
-/* Arrays and values, between C and Python. */
+/* Arrays, between C and Python. */
 #include "native.h"
 
 /* Owns a stash_array, and lends its bytes through the buffer protocol. */
@@ -71,7 +71,7 @@ bool shape_from_python(PyObject *tuple, uint64_t *shape, int *rank)
     return count >= 0;
 }
 
-static PyObject *own(stash_array *array, size_t extent, PyObject *keep)
+static PyObject *keep_array(stash_array *array, size_t extent, PyObject *keep)
 {
     buffer *made = PyObject_New(buffer, buffer_type);
     if (!made) {
@@ -82,6 +82,14 @@ static PyObject *own(stash_array *array, size_t extent, PyObject *keep)
     made->extent = extent;
     made->keep = Py_XNewRef(keep);
     *array = (stash_array){0};
+    return (PyObject *)made;
+}
+
+static PyObject *own(stash_array *array, size_t extent, PyObject *keep)
+{
+    buffer *made = (buffer *)keep_array(array, extent, keep);
+    if (!made)
+        return NULL;
     const char *type_name = made->array.type_name;
     return Py_BuildValue("(NsN)", made, type_name,
                          shape_to_python(made->array.shape, made->array.rank));
@@ -104,66 +112,40 @@ PyObject *view_to_python(stash_array *array, const int64_t *strides, PyObject *k
                : NULL;
 }
 
-static PyObject *dict_to_python(const stash_value *value, PyObject *wrap)
+static PyObject *ndarray_type;
+static PyObject *dtype_by_name;
+static PyObject *dtypes[STASH_STRING];
+
+PyObject *use_numpy(PyObject *module, PyObject *args)
 {
-    PyObject *dict = PyDict_New();
-    for (size_t i = 0; dict && i < stash_value_count(value); i++) {
-        PyObject *key = value_to_python(stash_value_key_at(value, i), wrap);
-        PyObject *member = key ? value_to_python(stash_value_at(value, i), wrap) : NULL;
-        if (!member || PyDict_SetItem(dict, key, member) < 0)
-            Py_CLEAR(dict);
-        Py_XDECREF(key);
-        Py_XDECREF(member);
-    }
-    return dict;
+    if (!PyArg_ParseTuple(args, "OO", &ndarray_type, &dtype_by_name))
+        return NULL;
+    Py_INCREF(ndarray_type);
+    Py_INCREF(dtype_by_name);
+    Py_RETURN_NONE;
 }
 
-static PyObject *sequence_to_python(const stash_value *value, PyObject *wrap, bool is_tuple)
+PyObject *wrap_array(stash_array *array, PyObject *wrap)
 {
-    Py_ssize_t count = (Py_ssize_t)stash_value_count(value);
-    PyObject *sequence = is_tuple ? PyTuple_New(count) : PyList_New(count);
-    for (Py_ssize_t i = 0; sequence && i < count; i++) {
-        PyObject *element = value_to_python(stash_value_at(value, (size_t)i), wrap);
-        if (!element || (is_tuple ? PyTuple_SetItem : PyList_SetItem)(sequence, i, element) < 0)
-            Py_CLEAR(sequence);
+    if (wrap != Py_None) {
+        PyObject *described = array_to_python(array);
+        PyObject *wrapped = described ? PyObject_CallObject(wrap, described) : NULL;
+        Py_XDECREF(described);
+        return wrapped;
     }
-    return sequence;
-}
-
-static PyObject *wrapped_array(stash_array *array, PyObject *wrap)
-{
-    PyObject *described = array_to_python(array);
-    PyObject *wrapped = described ? PyObject_CallObject(wrap, described) : NULL;
-    Py_XDECREF(described);
-    return wrapped;
-}
-
-PyObject *value_to_python(const stash_value *value, PyObject *wrap)
-{
-    size_t size;
-    const char *text = stash_value_text(value, &size);
-    stash_kind kind = stash_value_kind(value);
-    switch (kind) {
-    case STASH_KIND_BOOL:
-        return PyBool_FromLong(stash_value_int(value) != 0);
-    case STASH_KIND_INT:
-        return PyLong_FromLongLong(stash_value_int(value));
-    case STASH_KIND_FLOAT:
-        return PyFloat_FromDouble(stash_value_float(value));
-    case STASH_KIND_TEXT:
-        return key_to_python(text, size);
-    case STASH_KIND_BYTES:
-        return PyBytes_FromStringAndSize(text, (Py_ssize_t)size);
-    case STASH_KIND_LIST:
-    case STASH_KIND_TUPLE:
-        return sequence_to_python(value, wrap, kind == STASH_KIND_TUPLE);
-    case STASH_KIND_DICT:
-        return dict_to_python(value, wrap);
-    case STASH_KIND_ARRAY:
-        return wrapped_array(stash_value_array(value), wrap);
-    default:
-        Py_RETURN_NONE;
-    }
+    PyObject **known = array->dtype < STASH_STRING ? &dtypes[array->dtype] : NULL;
+    PyObject *dtype = known && *known ? Py_NewRef(*known)
+                                      : PyObject_CallFunction(dtype_by_name, "s", array->type_name);
+    if (dtype && known && !*known)
+        *known = Py_NewRef(dtype);
+    PyObject *shape = dtype ? shape_to_python(array->shape, array->rank) : NULL;
+    PyObject *bytes = shape ? keep_array(array, array->bytes, NULL) : NULL;
+    PyObject *made =
+        bytes ? PyObject_CallFunctionObjArgs(ndarray_type, shape, dtype, bytes, NULL) : NULL;
+    Py_XDECREF(bytes);
+    Py_XDECREF(shape);
+    Py_XDECREF(dtype);
+    return made;
 }
 
 bool borrow_array(PyObject *described, bool writable, lent_array *lent)

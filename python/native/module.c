@@ -34,6 +34,8 @@ PyObject *raise_error(const stash_error *err)
         return raise_ours("CorruptError", err->message);
     case STASH_UNSUPPORTED:
         return raise_ours("UnsupportedError", err->message);
+    case STASH_NOT_ARRAY:
+        return raise_ours("NotArrayError", err->message);
     case STASH_LIMIT:
         return raise_ours("LimitError", err->message);
     case STASH_NOT_FOUND:
@@ -113,6 +115,7 @@ static int set_up(PyObject *module)
     bool failed = add_buffer_type(module) < 0 ||
                   PyModule_AddFunctions(module, store_functions) < 0 ||
                   PyModule_AddFunctions(module, table_functions) < 0 ||
+                  PyModule_AddFunctions(module, ops_functions) < 0 ||
                   PyModule_AddFunctions(module, storage_functions) < 0 ||
                   PyModule_AddFunctions(module, writer_functions) < 0 ||
                   PyModule_AddStringConstant(module, "version", stash_version()) < 0;
@@ -123,7 +126,10 @@ PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void)
 {
-    static PyMethodDef functions[] = {{"features", features, METH_NOARGS}, {NULL}};
+    static PyMethodDef functions[] = {{"features", features, METH_NOARGS},
+                                      {"use_numpy", use_numpy, METH_VARARGS},
+                                      {"use_styles", use_styles, METH_VARARGS},
+                                      {NULL}};
     static PyModuleDef_Slot slots[] = {{Py_mod_exec, (void *)set_up}, {0}};
     static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "arraystash._native",
                                  .m_methods = functions, .m_slots = slots};

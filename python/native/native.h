@@ -44,8 +44,10 @@ bool shape_from_python(PyObject *tuple, uint64_t *shape, int *rank);
 PyObject *array_to_python(stash_array *array);
 /* The same, read-only and with its strides added. `keep` outlives it. */
 PyObject *view_to_python(stash_array *array, const int64_t *strides, PyObject *keep);
-/* Takes over the value's arrays, and passes each through wrap(buffer, type name, shape). */
-PyObject *value_to_python(const stash_value *value, PyObject *wrap);
+/* Takes it over too, and gives wrap(buffer, type name, shape); or an ndarray if `wrap` is None. */
+PyObject *wrap_array(stash_array *array, PyObject *wrap);
+/* From (numpy.ndarray, a function from a type's name to its dtype). */
+PyObject *use_numpy(PyObject *module, PyObject *args);
 
 typedef struct lent_array {
     stash_array array;
@@ -54,6 +56,25 @@ typedef struct lent_array {
 
 /* From (buffer, type name, shape). Release the buffer afterwards. */
 bool borrow_array(PyObject *described, bool writable, lent_array *lent);
+
+/* ---- values.c ---- */
+
+PyObject *use_styles(PyObject *module, PyObject *args);
+/* Takes over the value's arrays. `wraps` is a pair for wrap_array: for arrays, and for stored
+ * tensors. */
+PyObject *value_to_python(const stash_value *value, PyObject *wraps);
+/* Frees the value, or raises. */
+PyObject *hand_over_value(stash_value *value, stash_status status, const stash_error *err,
+                          PyObject *wraps);
+
+typedef struct lent_value {
+    stash_value *root;
+    PyObject *kept; /* the objects whose memory it borrows */
+} lent_value;
+
+/* Release it afterwards, unless this fails. */
+bool borrow_value(PyObject *object, lent_value *lent);
+void release_value(lent_value *lent);
 
 /* ---- options.c ---- */
 
@@ -65,7 +86,7 @@ typedef struct read_call {
     stash_error err;
 } read_call;
 
-/* From (dtype, normalize, field, out, pad, threads). */
+/* From (dtype, normalize, field, out, pad, threads), or just the threads. */
 bool begin_read(read_call *call, PyObject *options);
 /* Gives the result, None if it went to `out`, or NULL after raising. */
 PyObject *end_read(read_call *call, stash_status status);
@@ -82,6 +103,21 @@ typedef struct open_call {
 
 bool parse_open(open_call *call, PyObject *args);
 
+typedef struct write_call {
+    const char *path;
+    stash_write_options options;
+    lent_value metadata;
+} write_call;
+
+/* From (path, mode, format, codec, threads, max_error, metadata). Release the metadata afterwards.
+ */
+bool parse_write(write_call *call, PyObject *tuple);
+
+/* ---- store.c ---- */
+
+#define STORE "arraystash.Store"
+
+extern PyMethodDef ops_functions[];
 extern PyMethodDef storage_functions[];
 extern PyMethodDef store_functions[];
 extern PyMethodDef table_functions[];

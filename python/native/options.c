@@ -9,6 +9,11 @@ bool begin_read(read_call *call, PyObject *options)
     PyObject *pad;
     stash_read_options *ours = &call->options;
     *ours = (stash_read_options){.struct_size = sizeof *ours, .progress = check_signals};
+    /* Most calls ask for nothing but their threads. */
+    if (PyLong_Check(options)) {
+        ours->threads = (unsigned)PyLong_AsUnsignedLong(options);
+        return true;
+    }
     if (!PyArg_ParseTuple(options, "zizOOI", &dtype, &normalize, &ours->field, &out, &pad,
                           &ours->threads))
         return false;
@@ -101,13 +106,16 @@ bool parse_open(open_call *call, PyObject *args)
     int never_maps;
     int packed_float4;
     int lilcom;
-    if (!PyArg_ParseTuple(args, "O!zIpO&O&O&zOpi", &PyTuple_Type, &call->source_list,
+    int salvages;
+    if (!PyArg_ParseTuple(args, "O!zIpO&O&O&zOpip", &PyTuple_Type, &call->source_list,
                           &options->format, &options->threads, &never_maps, optional_path,
                           &options->root, optional_path, &options->prefix, optional_path,
-                          &options->key, &options->raw_dtype, &row_shape, &packed_float4, &lilcom))
+                          &options->key, &options->raw_dtype, &row_shape, &packed_float4, &lilcom,
+                          &salvages))
         return false;
     options->io = never_maps ? STASH_IO_READ : STASH_IO_AUTO;
     options->packed_float4 = packed_float4;
+    options->salvages = salvages;
     options->lilcom = (stash_lilcom_mode)lilcom;
     if (row_shape != Py_None) {
         options->row_shape = call->row_shape;
@@ -124,5 +132,20 @@ bool parse_open(open_call *call, PyObject *args)
             return false;
         }
     }
+    return true;
+}
+
+bool parse_write(write_call *call, PyObject *tuple)
+{
+    stash_write_options *options = &call->options;
+    *options = (stash_write_options){.struct_size = sizeof *options, .progress = check_signals};
+    int mode;
+    PyObject *metadata;
+    if (!PyArg_ParseTuple(tuple, "yizzIdO", &call->path, &mode, &options->format, &options->codec,
+                          &options->threads, &options->max_error, &metadata) ||
+        !borrow_value(metadata, &call->metadata))
+        return false;
+    options->mode = (stash_write_mode)mode;
+    options->metadata = call->metadata.root;
     return true;
 }

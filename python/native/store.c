@@ -1,7 +1,6 @@
 /* stash_store. */
 #include "native.h"
 
-#define STORE "arraystash.Store"
 #define SCAN "arraystash.Scan"
 
 static void destroy_store(PyObject *capsule)
@@ -126,10 +125,20 @@ static PyObject *store_key(PyObject *module, PyObject *args)
     size_t size;
     if (!PyArg_ParseTuple(args, "O&O", as_store, &h, &key) || !find(h.store, key, &position))
         return NULL;
-    const char *text = stash_store_key(h.store, position, &size);
-    return text ? key_to_python(text, size)
-                : PyErr_Format(PyExc_IndexError, "position %lld is out of range for %lld items",
-                               (long long)position, (long long)stash_store_count(h.store));
+    char short_key[256];
+    stash_error err;
+    if (stash_store_key(h.store, position, short_key, sizeof short_key, &size, &err) != STASH_OK)
+        return raise_error(&err);
+    if (size < sizeof short_key)
+        return key_to_python(short_key, size);
+    char *text = PyMem_Malloc(size + 1);
+    PyObject *made =
+        !text ? PyErr_NoMemory()
+        : stash_store_key(h.store, position, text, size + 1, &(size_t){0}, &err) == STASH_OK
+            ? key_to_python(text, size)
+            : raise_error(&err);
+    PyMem_Free(text);
+    return made;
 }
 
 static PyObject *store_index(PyObject *module, PyObject *args)
@@ -265,12 +274,47 @@ static PyObject *store_batch(PyObject *module, PyObject *args)
     return both;
 }
 
-static PyObject *hand_over_value(stash_value *value, stash_status status, const stash_error *err,
-                                 PyObject *wrap)
+/* From (store, key, options, wraps). */
+static PyObject *store_get(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
-    PyObject *converted = status == STASH_OK ? value_to_python(value, wrap) : raise_error(err);
-    stash_value_free(value);
+    handle h;
+    read_call call;
+    if (count != 4)
+        return PyErr_Format(PyExc_TypeError, "store_get takes four arguments");
+    if (!as_store(args[0], &h) || !begin_read(&call, args[2]))
+        return NULL;
+    Py_ssize_t size;
+    const char *key = PyUnicode_Check(args[1]) ? PyUnicode_AsUTF8AndSize(args[1], &size) : NULL;
+    stash_value *item;
+    stash_status status;
+    if (key) {
+        RELEASED(status,
+                 stash_store_get(h.store, key, (size_t)size, &call.options, &item, &call.err));
+        return hand_over_value(item, status, &call.err, args[3]);
+    }
+    int64_t position;
+    PyErr_Clear();
+    if (!find(h.store, args[1], &position))
+        return NULL;
+    RELEASED(status, stash_store_read_many(h.store, &position, 1, &call.options, &item, &call.err));
+    PyObject *converted = status == STASH_OK ? value_to_python(stash_value_at(item, 0), args[3])
+                                             : raise_error(&call.err);
+    stash_value_free(item);
     return converted;
+}
+
+static PyObject *store_read_pickle(PyObject *module, PyObject *args)
+{
+    handle h;
+    PyObject *key;
+    int64_t position;
+    if (!PyArg_ParseTuple(args, "O&O", as_store, &h, &key) || !find(h.store, key, &position))
+        return NULL;
+    stash_array bytes;
+    stash_error err;
+    stash_status status;
+    RELEASED(status, stash_store_read_pickle(h.store, position, &bytes, &err));
+    return status == STASH_OK ? array_to_python(&bytes) : raise_error(&err);
 }
 
 static PyObject *store_read_many(PyObject *module, PyObject *args)
@@ -363,6 +407,8 @@ PyMethodDef store_functions[] = {
     {"store_read", store_read, METH_VARARGS},
     {"store_batch", store_batch, METH_VARARGS},
     {"store_read_many", store_read_many, METH_VARARGS},
+    {"store_get", (PyCFunction)(void (*)(void))store_get, METH_FASTCALL},
+    {"store_read_pickle", store_read_pickle, METH_VARARGS},
     {"store_view", store_view, METH_VARARGS},
     {"store_scan", store_scan, METH_VARARGS},
     {"scan_next", scan_next, METH_VARARGS},

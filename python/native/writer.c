@@ -21,17 +21,14 @@ static PyObject *none_or_raise(stash_status status, const stash_error *err)
 
 static PyObject *writer_open(PyObject *module, PyObject *args)
 {
-    const char *path;
-    int mode;
-    stash_write_options options = {.struct_size = sizeof options, .progress = check_signals};
-    if (!PyArg_ParseTuple(args, "yizzI", &path, &mode, &options.format, &options.codec,
-                          &options.threads))
+    write_call call;
+    if (!parse_write(&call, args))
         return NULL;
-    options.mode = (stash_write_mode)mode;
     stash_writer *writer;
     stash_error err;
     stash_status status;
-    RELEASED(status, stash_writer_open(&writer, path, &options, &err));
+    RELEASED(status, stash_writer_open(&writer, call.path, &call.options, &err));
+    release_value(&call.metadata);
     PyObject *handle =
         status == STASH_OK ? new_handle(writer, WRITER, destroy_writer, NULL) : raise_error(&err);
     if (!handle)
@@ -122,12 +119,46 @@ static PyObject *writer_contains(PyObject *module, PyObject *args)
     Py_ssize_t size;
     if (!PyArg_ParseTuple(args, "O&y#", as_writer, &writer, &key, &size))
         return NULL;
-    return PyBool_FromLong(stash_writer_contains(writer, key, (size_t)size));
+    bool is_there;
+    stash_error err;
+    return stash_writer_contains(writer, key, (size_t)size, &is_there, &err) == STASH_OK
+               ? PyBool_FromLong(is_there)
+               : raise_error(&err);
+}
+
+static PyObject *writer_put_value(PyObject *module, PyObject *args)
+{
+    stash_writer *writer;
+    const char *key;
+    Py_ssize_t size;
+    PyObject *item;
+    lent_value lent;
+    if (!PyArg_ParseTuple(args, "O&z#O", as_writer, &writer, &key, &size, &item) ||
+        !borrow_value(item, &lent))
+        return NULL;
+    stash_error err;
+    stash_status status;
+    RELEASED(status, stash_writer_put_value(writer, key, (size_t)size, lent.root, &err));
+    release_value(&lent);
+    return none_or_raise(status, &err);
+}
+
+/* Gives whether it takes records, whether it is live, and its size. */
+static PyObject *writer_state(PyObject *module, PyObject *capsule)
+{
+    stash_writer *writer;
+    if (!as_writer(capsule, (void *)&writer))
+        return NULL;
+    return Py_BuildValue("(NNK)", PyBool_FromLong(stash_writer_takes_records(writer)),
+                         PyBool_FromLong(stash_writer_is_live(writer)),
+                         (unsigned long long)stash_writer_size(writer));
 }
 
 PyMethodDef writer_functions[] = {
     {"writer_open", writer_open, METH_VARARGS},
     {"writer_put", writer_put, METH_VARARGS},
+    {"writer_put_value", writer_put_value, METH_VARARGS},
+    {"writer_state", writer_state, METH_O},
     {"writer_contains", writer_contains, METH_VARARGS},
     {"writer_commit", writer_commit, METH_O},
     {"stream_begin", stream_begin, METH_VARARGS},

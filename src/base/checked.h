@@ -75,4 +75,27 @@ static inline uint64_t stash_cursor_le(stash_cursor *cursor, size_t width)
     return taken ? stash_load_le(taken, width) : 0;
 }
 
+static inline uint64_t stash_cursor_varint(stash_cursor *cursor)
+{
+    uint64_t value = 0;
+    for (unsigned shift = 0; shift < 64; shift += 7) {
+        uint64_t byte = stash_cursor_le(cursor, 1);
+        value |= (byte & 0x7F) << shift;
+        if (byte < 0x80)
+            return value;
+    }
+    cursor->overrun = true;
+    return 0;
+}
+
+static inline uint64_t stash_zigzag(int64_t value)
+{
+    return (uint64_t)value << 1 ^ (value < 0 ? UINT64_MAX : 0);
+}
+
+static inline int64_t stash_unzigzag(uint64_t value)
+{
+    return (int64_t)(value >> 1 ^ -(value & 1));
+}
+
 #endif

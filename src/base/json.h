@@ -46,4 +46,7 @@ bool stash_json_skip(stash_json *json);
 /* Checks that only white space is left. */
 stash_status stash_json_finish(stash_json *json);
 
+/* Appends a value with no arrays, as Python would write it. */
+void stash_json_write(stash_buffer *out, const stash_value *value);
+
 #endif

@@ -18,6 +18,8 @@ static const struct {
                             "ARRAYSTASH_MAX_HEADER_BYTES"},
     [STASH_LIMIT_CHUNK] = {"a compressed chunk's decoded size", 4096 * STASH_MIB, INT64_MAX,
                            "ARRAYSTASH_MAX_CHUNK_BYTES"},
+    [STASH_LIMIT_EXPANSION] = {"what a pickle's shared values add to its size", 128 * STASH_MIB,
+                               INT64_MAX, "ARRAYSTASH_MAX_EXPANSION_BYTES"},
 };
 
 stash_status stash_check_limit(stash_limit limit, uint64_t value, const char *path,

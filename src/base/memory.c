@@ -62,6 +62,16 @@ bool stash_buffer_append_le(stash_buffer *buffer, uint64_t value, size_t width)
     return stash_buffer_append(buffer, &value, width);
 }
 
+bool stash_buffer_append_varint(stash_buffer *buffer, uint64_t value)
+{
+    if (buffer->capacity - buffer->size < 10 && !stash_buffer_reserve(buffer, buffer->size + 10))
+        return false;
+    for (; value >= 0x80; value >>= 7)
+        buffer->data[buffer->size++] = (uint8_t)(value | 0x80);
+    buffer->data[buffer->size++] = (uint8_t)value;
+    return true;
+}
+
 bool stash_buffer_print(stash_buffer *buffer, const char *format, ...)
 {
     va_list args;
@@ -87,8 +97,17 @@ struct stash_arena_block {
     struct stash_arena_block *previous;
     size_t used;
     size_t capacity;
+    bool is_lent;
     uint64_t data[];
 };
+
+stash_arena stash_arena_in(uint64_t *room, size_t size)
+{
+    struct stash_arena_block *block = (struct stash_arena_block *)room;
+    memcpy(room, &(struct stash_arena_block){.capacity = size - sizeof *block, .is_lent = true},
+           sizeof *block);
+    return (stash_arena){block};
+}
 
 void *stash_arena_alloc(stash_arena *arena, size_t count, size_t size)
 {
@@ -150,6 +169,7 @@ void stash_arena_free(stash_arena *arena)
     while (arena->last) {
         struct stash_arena_block *block = arena->last;
         arena->last = block->previous;
-        free(block);
+        if (!block->is_lent)
+            free(block);
     }
 }

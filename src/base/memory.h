@@ -24,6 +24,8 @@ typedef struct stash_buffer {
 bool stash_buffer_reserve(stash_buffer *buffer, size_t capacity);
 bool stash_buffer_append(stash_buffer *buffer, const void *data, size_t size);
 bool stash_buffer_append_le(stash_buffer *buffer, uint64_t value, size_t width);
+/* Seven bits a byte, the lowest first, with the top bit set on all but the last. */
+bool stash_buffer_append_varint(stash_buffer *buffer, uint64_t value);
 /* Leaves a NUL after the text, outside `size`. */
 bool stash_buffer_print(stash_buffer *buffer, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
@@ -35,6 +37,8 @@ typedef struct stash_arena {
     struct stash_arena_duty *duties;
 } stash_arena;
 
+/* An arena that starts in the caller's memory, so that small work needs no allocation. */
+stash_arena stash_arena_in(uint64_t *room, size_t size);
 void *stash_arena_alloc(stash_arena *arena, size_t count, size_t size);
 /* The copy is followed by a NUL. */
 void *stash_arena_copy(stash_arena *arena, const void *data, size_t size);

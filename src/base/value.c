@@ -3,12 +3,17 @@
 typedef struct document {
     stash_value root;
     stash_arena arena;
+    uint64_t room[96]; /* enough for one array */
 } document;
 
 stash_value *stash_value_new(void)
 {
-    document *made = stash_alloc_zeroed(1, sizeof *made);
-    return made ? &made->root : NULL;
+    document *made = stash_alloc(1, sizeof *made);
+    if (!made)
+        return NULL;
+    made->root = (stash_value){0};
+    made->arena = stash_arena_in(made->room, sizeof made->room);
+    return &made->root;
 }
 
 stash_arena *stash_value_arena(stash_value *root)
@@ -30,8 +35,8 @@ static void release_arrays(const stash_value *value)
 {
     if (value->kind == STASH_KIND_ARRAY || value->kind == STASH_KIND_BYTES)
         stash_array_release(value->array);
-    for (size_t i = 0; i < stash_value_count(value); i++)
-        release_arrays(stash_value_at(value, i));
+    for (size_t i = 0; i < stash_value_slots(value); i++)
+        release_arrays(&value->children[i]);
 }
 
 void stash_value_free(stash_value *value)
@@ -127,4 +132,16 @@ const stash_value *stash_value_find(const stash_value *dict, const char *key)
 stash_array *stash_value_array(const stash_value *value)
 {
     return is(value, STASH_KIND_ARRAY) ? value->array : NULL;
+}
+
+stash_style stash_value_style(const stash_value *value)
+{
+    return value ? value->style : STASH_STYLE_PLAIN;
+}
+
+const stash_value *stash_value_extra(const stash_value *value)
+{
+    return value && stash_style_has_extra(value->style)
+               ? &value->children[stash_value_slots(value) - 1]
+               : NULL;
 }

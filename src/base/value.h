@@ -11,6 +11,7 @@
 
 struct stash_value {
     stash_kind kind;
+    stash_style style;
     size_t count; /* bytes of text, elements of a list, or members of a dict */
     union {
         int64_t integer;
@@ -27,14 +28,31 @@ typedef struct stash_owner {
     void (*release)(struct stash_owner *owner);
 } stash_owner;
 
-/* A root with an arena of its own, for stash_value_free. */
-stash_value *stash_value_new(void);
+/* Each root has an arena of its own. */
 stash_arena *stash_value_arena(stash_value *root);
 
 bool stash_value_set_text(stash_value *value, stash_arena *arena, stash_text text);
 /* Copies the stash_values gathered in `children` into the arena. */
 bool stash_value_set_children(stash_value *value, stash_kind kind, stash_arena *arena,
                               const stash_buffer *children);
+
+static inline bool stash_style_has_extra(stash_style style)
+{
+    return style == STASH_STYLE_DEFAULT_DICT || style == STASH_STYLE_OBJECTS;
+}
+
+/* How many children it has: a dict's keys count, and so does an extra. */
+static inline size_t stash_value_slots(const stash_value *value)
+{
+    bool has_children = value->kind >= STASH_KIND_LIST && value->kind <= STASH_KIND_DICT;
+    return has_children ? (value->count << (value->kind == STASH_KIND_DICT)) +
+                              stash_style_has_extra(value->style)
+                        : 0;
+}
+
+bool stash_style_fits(stash_style style, stash_kind kind);
+/* Of a value with no arrays or bytes. */
+bool stash_value_copy(stash_value *to, const stash_value *from, stash_arena *arena);
 
 /* An int or a float; false for anything else. */
 static inline bool stash_value_as_number(const stash_value *value, double *number)

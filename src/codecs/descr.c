@@ -124,7 +124,7 @@ static stash_status simple_type(const builder *b, stash_text descr, const stash_
         return unknown(b, descr);
     if (code.data[0] == 'O' || stash_text_is(code, "object"))
         return stash_fail(b->err, STASH_UNSUPPORTED,
-                          "%s: an array of Python objects is a pickle, which is not read", b->path);
+                          "%s: Python objects have no bytes of their own", b->path);
     const stash_type *native = stash_type_of(numeric_dtype(code));
     if (!native)
         return sized_type(b, code, big_endian, type);

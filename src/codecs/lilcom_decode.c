@@ -177,7 +177,8 @@ static inline __attribute__((always_inline)) void decode_line_as(decoder *d, flo
             bits->position = bits->end;
         }
         uint64_t position = bits->position;
-        const step_code *state = step_codes + STATE(stash_min(bits->width, 16), bits->came_down);
+        const step_code *state =
+            step_codes + STATE(stash_min(bits->width, 16), (size_t)bits->came_down);
         size_t first = at;
         /* Each refill's address is known a group ahead, so the parse never waits for a load. */
         const uint8_t *unread = bits->bytes + position / 8 + 7;

@@ -59,6 +59,16 @@ static stash_status parse_dict(stash_text text, unsigned version, stash_arena *s
     return stash_literal_parse(text, version < 3, scratch, dict, path, err);
 }
 
+static bool holds_objects(const stash_value *descr)
+{
+    for (size_t i = 0; descr && descr->kind == STASH_KIND_LIST && i < descr->count; i++)
+        if (holds_objects(stash_value_at(stash_value_at(descr, i), 1)))
+            return true;
+    stash_text code = stash_value_as_text(descr);
+    return stash_text_is(code, "object") || stash_text_starts(code, "O") ||
+           (code.size > 1 && code.data[1] == 'O');
+}
+
 static stash_status read_dict(const stash_value *dict, stash_arena *arena, stash_npy_header *header,
                               const char *path, stash_error *err)
 {
@@ -74,7 +84,10 @@ static stash_status read_dict(const stash_value *dict, stash_arena *arena, stash
                           "%s: bad npy header: fortran_order is not True or False", path);
     header->fortran_order = order->integer;
     STASH_TRY(stash_shape_from_tuple(shape, header->shape, &header->rank, path, err));
-    return stash_type_from_descr(descr, arena, &header->type, path, err);
+    header->is_pickle = holds_objects(descr);
+    header->type = stash_type_of(STASH_UINT8);
+    return header->is_pickle ? STASH_OK
+                             : stash_type_from_descr(descr, arena, &header->type, path, err);
 }
 
 stash_status stash_npy_header_parse(const uint8_t *bytes, uint64_t total, stash_arena *arena,
@@ -92,6 +105,10 @@ stash_status stash_npy_header_parse(const uint8_t *bytes, uint64_t total, stash_
     stash_arena_free(&scratch);
     STASH_TRY(status);
 
+    if (header->is_pickle) {
+        header->rank = 1;
+        header->shape[0] = total - header->size;
+    }
     if (!stash_shape_bytes(header->shape, header->rank, header->type->size, &header->data_bytes))
         return stash_fail(err, STASH_CORRUPT, "%s: bad npy header: the shape %s is too large", path,
                           stash_show_shape(header->shape, header->rank).text);

@@ -15,7 +15,8 @@ typedef struct stash_npy_header {
     int rank;
     uint64_t shape[STASH_MAX_RANK];
     bool fortran_order;
-    uint64_t size; /* where the data starts */
+    bool is_pickle; /* of objects; it is then described as its bytes */
+    uint64_t size;  /* where the data starts */
     uint64_t data_bytes;
 } stash_npy_header;
 

@@ -42,15 +42,6 @@ typedef struct packer {
     stash_buffer scratch;
 } packer;
 
-static void put_varint(stash_buffer *out, uint64_t value)
-{
-    if (out->capacity - out->size < 10 && !stash_buffer_reserve(out, out->size + 10))
-        return;
-    for (; value >= 0x80; value >>= 7)
-        out->data[out->size++] = (uint8_t)(value | 0x80);
-    out->data[out->size++] = (uint8_t)value;
-}
-
 static bool intern(packer *p, spelling s, size_t *number, bool *is_new)
 {
     stash_packed_json *packed = p->packed;
@@ -109,15 +100,15 @@ static void put(packer *p, spelling s)
     if (!find_token(p, s, &number))
         return;
     packed->last_token = (uint32_t)number;
-    put_varint(&packed->bytes, number);
+    stash_buffer_append_varint(&packed->bytes, number);
     if (s.kind < TEXT || stash_keys_at(&packed->spellings, number).data[0] < TEXT)
         return;
     size_t shared = 0;
     while (shared < p->id.size && shared < s.value.size &&
            p->id.data[shared] == s.value.data[shared])
         shared++;
-    put_varint(&packed->bytes, shared);
-    put_varint(&packed->bytes, s.value.size - shared);
+    stash_buffer_append_varint(&packed->bytes, shared);
+    stash_buffer_append_varint(&packed->bytes, s.value.size - shared);
     stash_buffer_append(&packed->bytes, s.value.data + shared, s.value.size - shared);
 }
 

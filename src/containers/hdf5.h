@@ -5,7 +5,7 @@
 #define STASH_CONTAINERS_HDF5_H
 
 #include "base/dtype.h"
-#include "base/text.h"
+#include "base/value.h"
 #include "io/sink.h"
 
 enum { STASH_HDF5_RUN_SIZE = 16 };
@@ -13,6 +13,7 @@ enum { STASH_HDF5_RUN_SIZE = 16 };
 typedef enum stash_hdf5_class {
     STASH_HDF5_ARRAY,
     STASH_HDF5_OPAQUE,   /* also an array, of void */
+    STASH_HDF5_TEXTS,    /* one, or a vector of them, each of its own length; `type` is unset */
     STASH_HDF5_BYTE_RUNS /* each element is a run of bytes of its own length; `type` is unset */
 } stash_hdf5_class;
 
@@ -39,6 +40,8 @@ stash_status stash_hdf5_describe(stash_file *file, const char *name, stash_arena
 /* As stored, in `size` bytes. */
 stash_status stash_hdf5_read_rows(stash_file *file, const char *name, uint64_t row, uint64_t rows,
                                   void *out, size_t size, stash_error *err);
+stash_status stash_hdf5_read_texts(stash_file *file, const char *name, stash_arena *arena,
+                                   stash_value *texts, size_t count, stash_error *err);
 /* A scalar dataset that is a positive integer. */
 stash_status stash_hdf5_read_count(stash_file *file, const char *name, uint64_t *count,
                                    stash_error *err);

@@ -185,9 +185,8 @@ static herr_t note_link(hid_t group, const char *name, const H5L_info_t *link, v
 {
     /* A link to another file is not followed: a data file must not choose what else is read. */
     hid_t object = link->type == H5L_TYPE_HARD ? H5Oopen(group, name, H5P_DEFAULT) : -1;
-    if (link->type == H5L_TYPE_HARD && object < 0)
-        return -1;
-    if (object >= 0 && H5Iget_type(object) == H5I_DATASET)
+    /* One that does not open is listed, so that reading it says why. */
+    if (object >= 0 ? H5Iget_type(object) == H5I_DATASET : link->type == H5L_TYPE_HARD)
         stash_buffer_append(names, name, strlen(name) + 1);
     if (object >= 0)
         H5Oclose(object);
@@ -312,6 +311,10 @@ static stash_status read_type(stash_hdf5_turn *turn, hid_t type, stash_arena *ar
         dataset->kind = STASH_HDF5_BYTE_RUNS;
         return STASH_OK;
     }
+    if (kind == H5T_STRING && H5Tis_variable_str(type) > 0 && dataset->rank <= 1) {
+        dataset->kind = STASH_HDF5_TEXTS;
+        return STASH_OK;
+    }
     dataset->kind = kind == H5T_OPAQUE ? STASH_HDF5_OPAQUE : STASH_HDF5_ARRAY;
     stash_buffer descr = {0};
     stash_value parsed;
@@ -347,8 +350,10 @@ static stash_status open_dataset(stash_hdf5_turn *turn, const char *name, hid_t 
     if (*id >= 0)
         return STASH_OK;
     stash_hdf5_fail(turn, STASH_CORRUPT, "open the dataset");
-    if (H5Lexists(open_files[0].id, name, access) > 0)
+    if (H5Lexists(open_files[0].id, name, access) > 0) {
+        stash_error_append(turn->err, "; it is damaged, or needs a later libhdf5 than " H5_VERSION);
         return STASH_CORRUPT;
+    }
     return stash_fail(turn->err, STASH_NO_KEY, "%s: no dataset \"%s\"", turn->path, name);
 }
 
@@ -426,7 +431,41 @@ stash_status stash_hdf5_read_rows(stash_file *file, const char *name, uint64_t r
                                                     : status);
 }
 
+static stash_status read_texts(stash_hdf5_turn *turn, const char *name, stash_arena *arena,
+                               stash_value *texts, size_t count)
+{
+    hid_t id;
+    STASH_TRY(open_dataset(turn, name, &id));
+    hid_t type = stash_hdf5_own(turn, H5Dget_type(id));
+    char **found = (char **)stash_arena_alloc(arena, count, sizeof(char *));
+    bool is_made = found != NULL;
+    if (found && count > 0 &&
+        ((size_t)H5Sget_simple_extent_npoints(stash_hdf5_own(turn, H5Dget_space(id))) != count ||
+         H5Dread(id, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, (void *)found) < 0))
+        return stash_hdf5_fail(turn, STASH_CORRUPT, "read the dataset");
+    for (size_t i = 0; found && i < count; i++) {
+        is_made &= stash_value_set_text(&texts[i], arena, stash_text_of(found[i] ? found[i] : ""));
+        H5free_memory(found[i]);
+    }
+    return is_made ? STASH_OK : stash_fail_memory(turn->err);
+}
+
+stash_status stash_hdf5_read_texts(stash_file *file, const char *name, stash_arena *arena,
+                                   stash_value *texts, size_t count, stash_error *err)
+{
+    stash_hdf5_turn turn;
+    stash_status status = begin_with(file, &turn, err);
+    return stash_hdf5_end(&turn, status == STASH_OK ? read_texts(&turn, name, arena, texts, count)
+                                                    : status);
+}
+
 #else
+
+stash_status stash_hdf5_read_texts(stash_file *file, const char *name, stash_arena *arena,
+                                   stash_value *texts, size_t count, stash_error *err)
+{
+    return STASH_HDF5_MISSING(file->path);
+}
 
 void stash_hdf5_forget(const stash_file *file)
 {

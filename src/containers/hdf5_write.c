@@ -42,13 +42,19 @@ static stash_status put(stash_hdf5_turn *turn, hid_t file, const char *name, hid
     hid_t space = stash_hdf5_own(turn, H5Screate_simple(rank, extents, NULL));
     hid_t links = stash_hdf5_own(turn, H5Pcreate(H5P_LINK_CREATE));
     H5Pset_create_intermediate_group(links, 1);
-    H5Pset_char_encoding(links, H5T_CSET_UTF8);
+    /* Only if it must be, as h5py does: it turns the group into a kind that older programs handle
+     * badly. */
+    for (const char *at = name; *at; at++)
+        if ((uint8_t)*at >= 0x80)
+            H5Pset_char_encoding(links, H5T_CSET_UTF8);
     if (H5Lexists(file, name, H5P_DEFAULT) > 0)
         return stash_fail(turn->err, STASH_INVALID, "%s: it already has the key \"%s\"", turn->path,
                           name);
     hid_t dataset = H5Dcreate2(file, name, type, space, links, H5P_DEFAULT, H5P_DEFAULT);
     if (dataset < 0)
-        return stash_hdf5_fail(turn, STASH_INVALID, "make a dataset of that name");
+        return stash_hdf5_fail(
+            turn, STASH_INVALID,
+            "make a dataset of that name, which may lead through another dataset");
     stash_status status = STASH_OK;
     if (H5Sget_simple_extent_npoints(space) > 0 &&
         H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data) < 0)

@@ -210,6 +210,7 @@ static stash_status fill(stash_catalog *catalog, const stash_source *sources, si
     hints->row_rank = options->row_rank;
     hints->table_key = options->key;
     hints->packed_float4 = options->packed_float4;
+    hints->salvages = options->salvages;
     STASH_TRY(parse_hints(hints, options->format, options->raw_dtype, &catalog->arena, err));
     STASH_TRY(list_entries(catalog, err));
     if (old)

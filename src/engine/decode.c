@@ -25,9 +25,34 @@ static uint64_t block_rows(const stash_piece *piece)
     return rows > 0 ? rows : stash_divide_up(BLOCK_BYTES, piece->binding->row_stride);
 }
 
+/* Pieces are cut at multiples of this. Chunks are small, so many go together. */
+static uint64_t step_rows(const stash_piece *piece)
+{
+    const stash_stored *stored = stored_of(piece);
+    return block_rows(piece) * (stored->chunk.codec == STASH_CODEC_CHUNKS
+                                    ? stash_divide_up(256 * STASH_KIB, stored->chunks->size)
+                                    : 1);
+}
+
 static bool share_block(const stash_piece *a, const stash_piece *b)
 {
-    return a->binding == b->binding && a->row / block_rows(a) == b->row / block_rows(a);
+    return a->binding == b->binding &&
+           (a->row + a->rows - 1) / block_rows(a) >= b->row / block_rows(a);
+}
+
+static void copy_from_memory(const stash_decoding *d, size_t row_size)
+{
+    const stash_stored *stored = &d->item->stored;
+    const uint8_t *values = stored->detail;
+    if (!stored->strides) {
+        memcpy(d->out, values + d->row * row_size, d->rows * row_size);
+        return;
+    }
+    uint64_t shape[STASH_MAX_RANK];
+    memcpy(shape, stored->shape, (size_t)stored->rank * sizeof *shape);
+    shape[0] = d->rows;
+    stash_copy_strided(d->out, values + d->row * stored->strides[0], shape, stored->strides,
+                       stored->rank, stored->type->size);
 }
 
 static stash_status decode_plainly(const stash_request *request, const stash_decoding *list,
@@ -37,7 +62,7 @@ static stash_status decode_plainly(const stash_request *request, const stash_dec
         const stash_stored *stored = &d->item->stored;
         size_t row_size = d->item->row_items * stored->type->size;
         if (stored->chunk.codec == STASH_CODEC_MEMORY)
-            memcpy(d->out, (const uint8_t *)stored->detail + d->row * row_size, d->rows * row_size);
+            copy_from_memory(d, row_size);
         else
             STASH_TRY(
                 stash_item_blame(d->item,
@@ -50,9 +75,19 @@ static stash_status decode_plainly(const stash_request *request, const stash_dec
 
 static stash_decoder decoder_for(stash_codec codec)
 {
-    return codec == STASH_CODEC_LILCOM  ? stash_decode_lilcom
-           : codec == STASH_CODEC_KALDI ? stash_decode_kaldi
-                                        : decode_plainly;
+    return codec == STASH_CODEC_LILCOM   ? stash_decode_lilcom
+           : codec == STASH_CODEC_KALDI  ? stash_decode_kaldi
+           : codec == STASH_CODEC_CHUNKS ? stash_decode_chunks
+                                         : decode_plainly;
+}
+
+stash_status stash_decode_now(const stash_request *request, const stash_decoding *one,
+                              stash_error *err)
+{
+    stash_worker worker = {.is_caller = true};
+    stash_status status = decoder_for(one->item->stored.chunk.codec)(request, one, 1, &worker, err);
+    stash_buffer_free(&worker.scratch);
+    return status;
 }
 
 /* One for each block. Those that cannot go straight into the result get part of `room`. */
@@ -122,7 +157,7 @@ static int compare_pieces(const void *a, const void *b)
 
 static void cut_at_blocks(stash_buffer *parts, stash_piece rest)
 {
-    uint64_t step = block_rows(&rest);
+    uint64_t step = step_rows(&rest);
     while (rest.rows > 0) {
         stash_piece part = rest;
         part.rows = stash_min(rest.rows, step - rest.row % step);
@@ -140,7 +175,9 @@ static uint64_t work(const stash_piece *pieces, size_t i)
     if (i > 0 && share_block(p - 1, p))
         return 0;
     uint64_t step = block_rows(p);
-    return stash_min(step, p->binding->item->rows - p->row / step * step) * p->binding->row_stride;
+    uint64_t end =
+        stash_min(stash_divide_up(p->row + p->rows, step) * step, p->binding->item->rows);
+    return (end - p->row / step * step) * p->binding->row_stride;
 }
 
 static void cut_into_tasks(job *j)

@@ -64,6 +64,11 @@ static stash_status parse(const group *g, blob *b, const uint8_t *buffer, size_t
 {
     const stash_stored *stored = &b->item->stored;
     stash_lilcom_header *header = &b->job.header;
+    if (stored->chunks)
+        STASH_TRY(stash_item_blame(
+            b->item,
+            stash_sealed_check(&stored->chunks->sealed, b->at, buffer + offset, "chunk", g->err),
+            g->err));
     const char *fault = stash_lilcom_parse(buffer, offset, b->at.size, header);
     if (fault)
         return refuse(g, b, fault);
@@ -131,8 +136,8 @@ static stash_status run(const group *g, bool as_rivals)
 static stash_status challenge(const group *g, bool of_first)
 {
     for (blob *b = g->blobs; b < g->blobs + g->count; b++)
-        b->is_due = (b->index == 0) == of_first && !(of_first && b->verdict != UNKNOWN) &&
-                    stash_lilcom_is_suspect(&b->job);
+        b->is_due = !b->item->stored.chunks && (b->index == 0) == of_first &&
+                    !(of_first && b->verdict != UNKNOWN) && stash_lilcom_is_suspect(&b->job);
     STASH_TRY(run(g, true));
     return run(g, false);
 }
@@ -181,7 +186,7 @@ static stash_status settle_arithmetic(const group *g)
     STASH_TRY(challenge(g, true));
     for (blob *b = g->blobs; b < g->blobs + g->count; b++) {
         if (b->index == 0) {
-            b->verdict = b->is_fused ? FUSED : PLAIN;
+            b->verdict = b->is_fused || b->verdict == FUSED ? FUSED : PLAIN;
             remember(b->item, b->verdict);
         } else if (b > g->blobs && b[-1].item == b->item) {
             b->verdict = b[-1].verdict;
@@ -203,6 +208,9 @@ static stash_status decode_fetched(const group *g, stash_lilcom_mode mode)
         b->verdict = mode == STASH_LILCOM_AUTO    ? recall(b->item)
                      : mode == STASH_LILCOM_FUSED ? FUSED
                                                   : PLAIN;
+        if (b->item->stored.chunks)
+            b->verdict =
+                b->item->stored.chunks->packing == STASH_PACKING_LILCOM_FUSED ? FUSED : PLAIN;
         b->is_fused = b->verdict == FUSED && stash_lilcom_has_dialects(&b->job.header);
         b->is_due = true;
     }

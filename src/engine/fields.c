@@ -1,6 +1,7 @@
 #include "engine/fields.h"
 
 #include "base/limits.h"
+#include "kernels/kernels.h"
 
 static void list_fields(const stash_value *dict, stash_error *err)
 {
@@ -36,9 +37,11 @@ stash_status stash_item_select_field(stash_item *item, const stash_value *record
         /* A name may itself hold a slash, so longer ones are tried first. */
         stash_text name = stash_text_of(item->field);
         const stash_value *child;
-        while (!(child = child_named(*value, name)) && name.size > 0)
-            while (--name.size > 0 && name.data[name.size] != '/') {
-            }
+        while (!(child = child_named(*value, name)) && name.size > 0) {
+            do
+                name.size--;
+            while (name.size > 0 && name.data[name.size] != '/');
+        }
         if (!child || (name.size == 0 && name.data[0] != '/' && name.data[0])) {
             stash_error_set(err, STASH_NO_KEY, "%s: no field \"%s\"", item->part->file->path,
                             whole);
@@ -51,30 +54,54 @@ stash_status stash_item_select_field(stash_item *item, const stash_value *record
     return STASH_OK;
 }
 
-/* The widest kind of number in it, or STASH_KIND_NONE if it is not numbers of this shape. */
-static stash_kind number_kind(const stash_value *value, const uint64_t *shape, int rank)
+static bool is_sequence(const stash_value *value)
 {
-    bool is_list = value->kind == STASH_KIND_LIST || value->kind == STASH_KIND_TUPLE;
-    if (rank == 0)
-        return value->kind <= STASH_KIND_FLOAT ? value->kind : STASH_KIND_NONE;
-    stash_kind widest = is_list && value->count == shape[0] ? STASH_KIND_BOOL : STASH_KIND_NONE;
-    for (size_t i = 0; widest != STASH_KIND_NONE && i < value->count; i++) {
-        stash_kind kind = number_kind(&value->children[i], shape + 1, rank - 1);
-        widest = kind == STASH_KIND_NONE || kind > widest ? kind : widest;
-    }
-    return widest;
+    return (value->kind == STASH_KIND_LIST || value->kind == STASH_KIND_TUPLE) &&
+           value->style == STASH_STYLE_PLAIN;
 }
 
-static uint8_t *put_numbers(uint8_t *out, const stash_value *value, const stash_type *type)
+/* A Python number or a NumPy scalar; NULL for anything else. */
+static const stash_type *number_in(const stash_value *value, const void **bytes)
 {
-    if (value->kind > STASH_KIND_FLOAT) {
-        for (size_t i = 0; i < value->count; i++)
-            out = put_numbers(out, &value->children[i], type);
-        return out;
-    }
-    double real = value->kind == STASH_KIND_FLOAT ? value->real : (double)value->integer;
-    memcpy(out, type->dtype == STASH_FLOAT64 ? (const void *)&real : &value->integer, type->size);
-    return out + type->size;
+    const stash_stored *scalar = value->kind == STASH_KIND_LEAF ? value->leaf->found : NULL;
+    *bytes = scalar ? scalar->detail : &value->integer;
+    if (scalar)
+        return scalar->rank == 0 && scalar->chunk.codec == STASH_CODEC_MEMORY &&
+                       stash_is_numeric(scalar->type->dtype) && !scalar->type->swap_width
+                   ? scalar->type
+                   : NULL;
+    return stash_type_of(value->kind == STASH_KIND_BOOL    ? STASH_BOOL
+                         : value->kind == STASH_KIND_INT   ? STASH_INT64
+                         : value->kind == STASH_KIND_FLOAT ? STASH_FLOAT64
+                                                           : STASH_AS_STORED);
+}
+
+static bool are_numbers(const stash_value *value, const uint64_t *shape, int rank,
+                        stash_type_set *types)
+{
+    const void *bytes;
+    const stash_type *type = rank == 0 ? number_in(value, &bytes) : NULL;
+    if (rank == 0)
+        return type && (type == types->common || stash_type_set_add(types, type));
+    if (!is_sequence(value) || value->count != shape[0])
+        return false;
+    for (size_t i = 0; i < value->count; i++)
+        if (!are_numbers(&value->children[i], shape + 1, rank - 1, types))
+            return false;
+    return true;
+}
+
+static uint8_t *put_numbers(uint8_t *out, const stash_value *value, const stash_type *to)
+{
+    const void *bytes;
+    const stash_type *from = number_in(value, &bytes);
+    for (size_t i = 0; !from && i < value->count; i++)
+        out = put_numbers(out, &value->children[i], to);
+    if (from == to)
+        memcpy(out, bytes, to->size);
+    else if (from)
+        stash_cast_with(stash_kernels_get(), out, to->dtype, bytes, from->dtype, 1);
+    return out + (from ? to->size : 0);
 }
 
 stash_status stash_value_as_array(const stash_item *item, const stash_value *value,
@@ -83,22 +110,20 @@ stash_status stash_value_as_array(const stash_item *item, const stash_value *val
     stash_file *file = item->part->file;
     uint64_t shape[STASH_MAX_RANK] = {0};
     int rank = 0;
-    for (const stash_value *v = value;
-         rank < STASH_MAX_RANK && v && (v->kind == STASH_KIND_LIST || v->kind == STASH_KIND_TUPLE);
-         v = stash_value_at(v, 0))
+    for (const stash_value *v = value; rank < STASH_MAX_RANK && is_sequence(v); v = v->children) {
         shape[rank++] = v->count;
-    stash_kind kind = number_kind(value, shape, rank);
-    if (kind == STASH_KIND_NONE) {
-        stash_error_set(err, STASH_INVALID, "%s: this is %s", file->path,
+        if (v->count == 0)
+            break;
+    }
+    stash_type_set types = {0};
+    if (!are_numbers(value, shape, rank, &types)) {
+        stash_error_set(err, STASH_NOT_ARRAY, "%s: this is %s", file->path,
                         value->kind == STASH_KIND_DICT ? "a record, so give the field to read"
                                                        : "neither an array nor a list of numbers");
         list_fields(value, err);
-        return STASH_INVALID;
+        return STASH_NOT_ARRAY;
     }
-    bool is_empty = rank > 0 && shape[rank - 1] == 0;
-    const stash_type *type = stash_type_of(kind == STASH_KIND_FLOAT             ? STASH_FLOAT64
-                                           : kind == STASH_KIND_INT || is_empty ? STASH_INT64
-                                                                                : STASH_BOOL);
+    const stash_type *type = types.common ? types.common : stash_type_of(STASH_INT64);
     uint64_t size;
     uint8_t *values = stash_shape_bytes(shape, rank, type->size, &size)
                           ? stash_arena_alloc(arena, size, 1)
@@ -149,7 +174,8 @@ stash_status stash_item_select_member(stash_item *item, stash_arena *arena, stas
     memcpy(shape + item->rank, member->shape, (size_t)member->rank * sizeof *shape);
     item->type = member->type;
     item->item_values = member->count;
-    if (item->rank == 0 && member->rank > 0 && item->stored.chunk.codec > STASH_CODEC_DEFLATE)
+    if (item->rank == 0 && member->rank > 0 && item->stored.chunk.codec > STASH_CODEC_DEFLATE &&
+        item->stored.chunk.codec != STASH_CODEC_MEMORY)
         return stash_fail(
             err, STASH_UNSUPPORTED,
             "%s: the field \"%s\" of this lone record cannot be read apart; read all of it", path,
@@ -158,6 +184,8 @@ stash_status stash_item_select_member(stash_item *item, stash_arena *arena, stas
         /* The one record's member is the whole array, and lies plainly within it. */
         stash_stored inner = item->stored;
         inner.start += item->member_offset;
+        if (inner.chunk.codec == STASH_CODEC_MEMORY)
+            inner.detail = (const uint8_t *)inner.detail + item->member_offset;
         inner.type = member->type;
         inner.rank = member->rank;
         inner.shape = shape;

@@ -22,6 +22,9 @@ const char *stash_feature(size_t index)
 #ifdef STASH_HAVE_HDF5
         "libhdf5",
 #endif
+#ifdef STASH_HAVE_ZSTD
+        "libzstd",
+#endif
     };
     if (index < STASH_COUNT_OF(libraries))
         return libraries[index];

@@ -3,7 +3,7 @@
 #include "engine/fields.h"
 #include "engine/window.h"
 
-enum { AT_ONCE = 64, MOST_HOPS = 8 };
+enum { AT_ONCE = 64, MOST_HOPS = 12 };
 
 stash_status stash_item_blame(const stash_item *item, stash_status status, stash_error *err)
 {
@@ -15,6 +15,8 @@ stash_status stash_item_blame(const stash_item *item, stash_status status, stash
         stash_error_append(err, " (storage key \"%.*s\")", STASH_SHOW(address));
     if (item->key.data)
         stash_error_append(err, " (item \"%.*s\")", STASH_SHOW(item->key));
+    else if (item->number > 0)
+        stash_error_append(err, " (item %" PRIu64 ")", item->number - 1);
     return status;
 }
 
@@ -32,24 +34,40 @@ void stash_item_take_stored(stash_item *item, const stash_stored *stored)
         item->row_items *= stored->shape[i];
 }
 
-bool stash_item_enter(stash_item *item, const stash_reference *reference)
+static void add_windows(stash_item *item, stash_window *first)
+{
+    stash_window *last = first;
+    while (last && last->next)
+        last = last->next;
+    if (last && item->windows)
+        last->next = item->windows;
+    if (last)
+        item->windows = first;
+}
+
+stash_status stash_item_enter(stash_item *item, const stash_reference *reference, stash_error *err)
 {
     const stash_part *part = item->part;
     item->via = reference;
     item->index = 0;
     if (reference->dtype != STASH_AS_STORED && !item->natural)
         item->natural = stash_type_of(reference->dtype);
-    stash_window *last = reference->window;
-    while (last && last->next)
-        last = last->next;
-    if (last && item->windows)
-        last->next = item->windows;
-    if (last)
-        item->windows = reference->window;
-    if (reference->address.data ||
-        (part->count == 1 && (part->keys.count == 0 || !reference->key.data)))
-        return true;
-    return reference->key.data && stash_keys_find(&part->keys, reference->key, &item->index);
+    add_windows(item, reference->window);
+    bool is_lone =
+        part->count == 1 && !part->format->find && (part->keys.count == 0 || !reference->key.data);
+    bool is_there = reference->address.data || reference->detail || is_lone;
+    stash_text key = reference->key;
+    if (!is_there && key.data)
+        STASH_TRY(stash_part_find(part, key, 0, &item->index, &is_there, err));
+    while (!is_there && reference->may_name_field && key.size > 0) {
+        if (key.data[--key.size] != '#')
+            continue;
+        STASH_TRY(stash_part_find(part, key, 0, &item->index, &is_there, err));
+        item->field = key.data + key.size + 1;
+    }
+    item->is_checked = part->format->find != NULL;
+    item->is_absent = !is_there;
+    return STASH_OK;
 }
 
 typedef struct search {
@@ -57,46 +75,106 @@ typedef struct search {
     stash_want want;
     stash_arena *arena;
     stash_error *err;
+    stash_file *checked; /* the last */
 } search;
 
+static stash_status take_record(const search *s, stash_item *item, const stash_value *record);
+
+static stash_status take_pickle(const search *s, stash_item *item)
+{
+    stash_cursor bytes;
+    stash_value record;
+    const stash_chunk chunk = item->stored.chunk;
+    STASH_TRY(stash_item_pickle(s->catalog, item, s->arena, &bytes, s->err));
+    if (s->want == STASH_WANT_PICKLE) {
+        stash_stored stored;
+        STASH_TRY(stash_stored_plain(&stored, s->arena, chunk.file, chunk.offset, bytes.left,
+                                     item->type, 1, &bytes.left, s->err));
+        stored.chunk.codec = STASH_CODEC_MEMORY;
+        stored.detail = bytes.at;
+        stash_item_take_stored(item, &stored);
+        item->natural = item->type;
+        return STASH_OK;
+    }
+    size_t size = bytes.left;
+    STASH_TRY(stash_locate_pickle(chunk.file, chunk.offset + item->stored.start, bytes.at, &size,
+                                  item->field, s->arena, &record, s->err));
+    if (size != bytes.left && item->stored.pickling != STASH_PICKLE)
+        return stash_fail(s->err, STASH_CORRUPT,
+                          "%s: the pickle at byte %" PRIu64 " ends after %zu of its %zu bytes",
+                          chunk.file->path, chunk.offset, size, bytes.left);
+    item->rows = 0;
+    return take_record(s, item, &record);
+}
+
+static stash_status refuse_unpickled(const search *s, const stash_item *item)
+{
+    return stash_fail(s->err, STASH_INVALID, "%s: this item is not stored as a pickle",
+                      item->part->file->path);
+}
+
+/* Like the next, it leaves `item->leaf` set if there is further to go. */
 static stash_status take_array(const search *s, stash_item *item, const stash_stored *stored)
 {
     stash_item_take_stored(item, stored);
+    if (stored->pickling)
+        return take_pickle(s, item);
+    if (s->want == STASH_WANT_PICKLE)
+        return refuse_unpickled(s, item);
     stash_status status = item->field ? stash_item_select_member(item, s->arena, s->err) : STASH_OK;
     if (status == STASH_NO_KEY && s->want == STASH_WANT_ROWS) {
         item->rows = 0;
         return STASH_OK;
     }
     STASH_TRY(status);
+    const stash_reference *via = item->via;
+    if (via && via->shape && via->rank > 1 && item->rank > 1 && item->rows > 0 && !item->field &&
+        !(via->window && via->window->next) &&
+        via->shape[via->rank - 1] != item->shape[item->rank - 1])
+        return stash_fail(s->err, STASH_CORRUPT,
+                          "%s: the array has the shape %s, but its manifest says %s",
+                          item->part->file->path, stash_show_shape(item->shape, item->rank).text,
+                          stash_show_shape(via->shape, via->rank).text);
     if (!item->natural)
         item->natural = item->type;
+    add_windows(item, stored->window);
     return item->windows ? stash_item_crop(item, s->arena, s->err) : STASH_OK;
 }
 
-/* Leaves `item->leaf` set if there is further to go. */
 static stash_status take_record(const search *s, stash_item *item, const stash_value *record)
 {
-    const stash_format *format = item->part->format;
-    if (!item->field && s->want != STASH_WANT_VALUE)
-        item->field = format->default_field;
-    if (item->field && format->default_field && strcmp(item->field, format->default_field) == 0)
-        item->pad = format->default_pad;
+    const stash_part *part = item->part;
+    if (s->want == STASH_WANT_PICKLE)
+        return refuse_unpickled(s, item);
+    /* A reference is to an array, whatever the caller wants of it. */
+    stash_want want = s->want == STASH_WANT_VALUE && item->via && item->via->may_name_field
+                          ? STASH_WANT_ARRAY
+                          : s->want;
+    if (!item->field && want != STASH_WANT_VALUE && record->kind == STASH_KIND_DICT)
+        item->field = part->default_field;
+    if (item->field && part->default_field && strcmp(item->field, part->default_field) == 0)
+        item->pad = part->default_pad;
     const stash_value *value;
     stash_status status = stash_item_select_field(item, record, &value, s->err);
-    if (status == STASH_NO_KEY && s->want == STASH_WANT_ROWS)
+    if (status == STASH_NO_KEY && want == STASH_WANT_ROWS)
         return STASH_OK;
     STASH_TRY(status);
     if (value->kind == STASH_KIND_LEAF) {
         item->leaf = value->leaf;
+        item->style = value->style;
         return STASH_OK;
     }
-    if (s->want == STASH_WANT_ARRAY) {
+    if (want == STASH_WANT_ARRAY) {
         stash_stored stored;
         STASH_TRY(stash_value_as_array(item, value, s->arena, &stored, s->err));
         return take_array(s, item, &stored);
     }
+    const stash_value *shape =
+        value->style == STASH_STYLE_OBJECTS ? stash_value_at(stash_value_extra(value), 0) : NULL;
     bool is_list = value->kind == STASH_KIND_LIST || value->kind == STASH_KIND_TUPLE;
-    item->rows = is_list ? value->count : value->kind != STASH_KIND_NONE;
+    item->rows = shape     ? (uint64_t)stash_value_int(shape)
+                 : is_list ? value->count
+                           : (uint64_t)(value->kind != STASH_KIND_NONE);
     item->value = stash_arena_copy(s->arena, value, sizeof *value);
     return item->value ? STASH_OK : stash_fail_memory(s->err);
 }
@@ -114,8 +192,8 @@ static stash_status follow(const search *s, stash_item *item, const stash_refere
     STASH_TRY(stash_catalog_target(s->catalog, from, reference, s->arena, &target, s->err));
     STASH_TRY(stash_check_repeats(s->catalog, target, s->err));
     item->part = target;
-    *goes_on = stash_item_enter(item, reference);
-    item->is_absent = !*goes_on;
+    STASH_TRY(stash_item_enter(item, reference, s->err));
+    *goes_on = !item->is_absent;
     if (*goes_on || (reference->is_optional && s->want != STASH_WANT_ARRAY))
         return STASH_OK;
     if (reference->is_optional)
@@ -129,56 +207,59 @@ static stash_status take_leaf(const search *s, stash_item *item, bool *goes_on)
 {
     const stash_leaf *leaf = item->leaf;
     item->leaf = NULL;
+    item->is_number = leaf->is_number;
     if (leaf->reference)
         return follow(s, item, leaf->reference, goes_on);
     if (leaf->found)
         return take_array(s, item, leaf->found);
-    if (s->want == STASH_WANT_ROWS && leaf->refusal->status == STASH_UNSUPPORTED)
+    if (s->want == STASH_WANT_ROWS && item->part->format == &stash_format_lhotse &&
+        leaf->refusal->status == STASH_UNSUPPORTED)
         return STASH_OK;
     if (s->err)
         *s->err = *leaf->refusal;
     return leaf->refusal->status;
 }
 
-static stash_status ask(const search *s, stash_item *item, stash_locator *locator, bool *goes_on)
+static stash_status ask(search *s, stash_item *item, stash_locator *locator, bool *goes_on)
 {
     const stash_part *part = item->part;
     if (!part->format->locate)
         return take_array(s, item, &part->single);
     locator->index = item->index;
     locator->via = item->via;
-    STASH_TRY(part->format->locate(part, locator, s->err));
+    if (part->format->find && !item->is_checked && s->checked != part->file)
+        STASH_TRY(stash_file_check(s->checked = part->file, s->err));
+    stash_status status = part->format->locate(part, locator, s->err);
+    if (!item->key.data)
+        item->key = locator->key;
+    STASH_TRY(status);
     if (locator->answer == STASH_FETCH)
         return STASH_OK;
     locator->fetched = NULL;
     locator->fetch_size = 0;
     if (locator->answer == STASH_FOUND)
         return take_array(s, item, &locator->found);
-    if (locator->answer == STASH_RECORD) {
-        STASH_TRY(take_record(s, item, &locator->record));
-        *goes_on = item->leaf != NULL;
-        return STASH_OK;
-    }
+    if (locator->answer == STASH_RECORD)
+        return take_record(s, item, &locator->record);
     const stash_reference *kept = stash_arena_copy(s->arena, &locator->reference, sizeof *kept);
     return kept ? follow(s, item, kept, goes_on) : stash_fail_memory(s->err);
 }
 
 /* Asks formats until the item is found, or bytes must be fetched. */
-static stash_status advance(const search *s, stash_item *item, stash_locator *locator)
+static stash_status advance(search *s, stash_item *item, stash_locator *locator)
 {
     for (int hops = 0; hops < MOST_HOPS; hops++) {
         bool goes_on = false;
         locator->answer = STASH_FOUND;
         STASH_TRY(item->leaf ? take_leaf(s, item, &goes_on) : ask(s, item, locator, &goes_on));
-        if (!goes_on)
+        if (!goes_on && !item->leaf)
             return STASH_OK;
     }
     return stash_fail(s->err, STASH_CORRUPT, "%s: its references go round in a circle",
                       item->part->file->path);
 }
 
-static stash_status locate_some(const search *s, stash_item *items, size_t count,
-                                stash_arena *fetched)
+static stash_status locate_some(search *s, stash_item *items, size_t count, stash_arena *fetched)
 {
     stash_error *err = s->err;
     stash_locator locators[AT_ONCE];

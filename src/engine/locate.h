@@ -6,15 +6,20 @@
 
 typedef enum stash_want {
     STASH_WANT_ARRAY,
-    STASH_WANT_VALUE, /* a record, or a field that is no array, is left as it is */
-    STASH_WANT_ROWS   /* only `rows`, which is 0 if the field is missing */
+    STASH_WANT_VALUE,  /* a record, or a field that is no array, is left as it is */
+    STASH_WANT_PICKLE, /* the bytes of one, which are not parsed */
+    STASH_WANT_ROWS    /* only `rows`, which is 0 if the field is missing */
 } stash_want;
 
 typedef struct stash_item {
     /* The caller sets these, and locating moves them along. */
     const stash_part *part;
     size_t index;
-    stash_text key; /* for messages; may have no data */
+    stash_text key;  /* for messages; may have no data */
+    uint64_t number; /* its position plus one, for messages if there is no key; or 0 */
+    bool is_checked; /* its file has been, in this call */
+    stash_style style;
+    bool is_number; /* as its leaf says */
     const char *field;
     const stash_leaf *leaf; /* of a record in `part`, instead of `index` */
     const stash_reference *via;
@@ -41,9 +46,13 @@ stash_status stash_locate(stash_catalog *catalog, stash_item *items, size_t coun
                           stash_arena *arena, stash_error *err);
 /* Fails if any of the part's repeated keys names an array too. */
 stash_status stash_check_repeats(stash_catalog *catalog, const stash_part *part, stash_error *err);
-/* Points an item into `item->part`, the file that the reference names. False if that lacks the key.
+/* Points an item into `item->part`, the file that the reference names. It is absent if that lacks
+ * the key. */
+stash_status stash_item_enter(stash_item *item, const stash_reference *reference, stash_error *err);
+/* For an item that is stored as a pickle: its bytes, which last as long as the arena (pickled.c).
  */
-bool stash_item_enter(stash_item *item, const stash_reference *reference);
+stash_status stash_item_pickle(stash_catalog *catalog, stash_item *item, stash_arena *arena,
+                               stash_cursor *bytes, stash_error *err);
 void stash_item_take_stored(stash_item *item, const stash_stored *stored);
 /* Adds the item's key to the message of a failure, and passes the status on. */
 stash_status stash_item_blame(const stash_item *item, stash_status status, stash_error *err);

@@ -1,5 +1,6 @@
 #include "engine/plan.h"
 
+#include "engine/decode.h"
 #include "engine/window.h"
 
 /* A larger piece is read: that costs little more, and is safe and quick when the cache is cold. */
@@ -56,8 +57,7 @@ static stash_status prepare_bindings(const stash_plan *plan, stash_error *err)
     const stash_file *checked = NULL;
     for (size_t i = 0; i < plan->binding_count; i++) {
         stash_binding *binding = &plan->bindings[i];
-        if (binding->item->stored.chunk.codec == STASH_CODEC_MEMORY)
-            continue;
+
         if (file_of(binding) != checked)
             STASH_TRY(
                 stash_item_blame(binding->item, stash_file_check(file_of(binding), err), err));
@@ -182,6 +182,18 @@ stash_status stash_read_rows(const stash_request *request, const stash_item *ite
     stash_plan plan = {
         .request = request, .bindings = &binding, .binding_count = 1, .pieces = &piece};
     size_t size = rows * binding.row_stride;
+    const stash_stored *stored = &item->stored;
+    /* The call that located it has checked its file. A Table's were located long before. */
+    bool is_fresh =
+        !request->catalog->hints.for_table && !item->crop && size > 0 && size <= STASH_MIB;
+    if (is_fresh && stored->chunk.codec == STASH_CODEC_MEMORY && !stored->strides)
+        return stash_convert_rows(&binding, result->data,
+                                  (const uint8_t *)stored->detail + row * binding.row_stride, row,
+                                  rows, err);
+    if (is_fresh && binding.is_copy &&
+        (stored->chunk.codec == STASH_CODEC_MEMORY ||
+         (stored->chunk.codec == STASH_CODEC_CHUNKS && size <= 512 * STASH_KIB)))
+        return stash_decode_now(request, &(stash_decoding){item, row, rows, result->data}, err);
     if (binding.is_direct && size > 0 &&
         size <= (binding.is_copy ? MOST_GATHERED : MOST_ON_STACK)) {
         STASH_TRY(prepare_bindings(&plan, err));

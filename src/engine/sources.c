@@ -296,6 +296,26 @@ static stash_status add_matches(const expansion *x, const char *folder, const ch
     return status == STASH_OK && !picks_by_number(last) ? check_added(x, before) : status;
 }
 
+const char *stash_data_path(const char *path, const stash_entry *model, stash_arena *arena)
+{
+    const stash_io *io = &model->io;
+    stash_file_info info;
+    stash_text text = stash_text_of(path);
+    bool is_index = stash_text_ends(text, ".idx");
+    if ((model->hints.format && model->hints.format != &stash_format_indexed) ||
+        stash_path_is_glob(stash_path_name(path)) ||
+        (!is_index && io->backend->stat(io->context, path, &info) != ENOENT))
+        return path;
+    const char *prefix = stash_arena_copy(arena, path, text.size - (is_index ? strlen(".idx") : 0));
+    for (size_t i = 0; i < 2; i++) {
+        const char *data =
+            prefix ? stash_path_add_suffix(arena, prefix, stash_format_indexed.suffixes[i]) : NULL;
+        if (!data || io->backend->stat(io->context, data, &info) == 0)
+            return data;
+    }
+    return path;
+}
+
 stash_status stash_expand_path(stash_buffer *entries, const stash_entry *model, const char *folder,
                                stash_arena *arena, stash_error *err)
 {
@@ -305,6 +325,12 @@ stash_status stash_expand_path(stash_buffer *entries, const stash_entry *model, 
         return stash_fail_memory(err);
     stash_file_info info;
     int failure = model->io.backend->stat(model->io.context, path, &info);
+    if (!model->hints.is_declared &&
+        (failure == ENOENT || stash_text_ends(stash_text_of(path), ".idx"))) {
+        const char *data = stash_data_path(path, model, arena);
+        if (data != path)
+            return data ? add(&x, data, NULL, false) : stash_fail_memory(err);
+    }
     if (model->hints.is_declared || (failure == 0 && !info.is_folder))
         return add(&x, path, NULL, false);
     if (failure == ENOENT && model->io.backend == stash_backend_local() &&

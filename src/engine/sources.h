@@ -9,4 +9,7 @@
 stash_status stash_expand_path(stash_buffer *entries, const stash_entry *model, const char *folder,
                                stash_arena *arena, stash_error *err);
 
+/* For an IndexedDataset's P or P.idx, its P.data; else `path` itself. NULL if memory runs out. */
+const char *stash_data_path(const char *path, const stash_entry *model, stash_arena *arena);
+
 #endif

@@ -52,9 +52,8 @@ void stash_storage_forget(void)
         stash_catalog_release(dropped[i]);
 }
 
-static bool is_current(const stash_catalog *catalog)
+static bool is_current(const stash_file *file)
 {
-    const stash_file *file = catalog->parts[0]->file;
     stash_file_info now;
     return file->io.backend->stat(file->io.context, file->path, &now) == 0 &&
            now.identity == file->identity && now.size == file->size && now.version == file->version;
@@ -80,7 +79,7 @@ static stash_status find_catalog(lookup *l, const stash_reference *reference, st
     bool is_archive = reference->path && !reference->is_transient;
     const char *folder = is_archive ? stash_working_folder(arena) : NULL;
     *catalog = is_archive && l->may_reuse ? exchange(reference, folder, NULL) : NULL;
-    l->may_reuse = *catalog && is_current(*catalog);
+    l->may_reuse = *catalog && is_current((*catalog)->parts[0]->file);
     if (!l->may_reuse) {
         stash_catalog_release(*catalog);
         stash_source source = {.struct_size = sizeof source, .path = reference->path};
@@ -98,6 +97,9 @@ static stash_status look_up(lookup *l, stash_call *c, stash_array *result, stash
 {
     const stash_address *address = &l->address;
     stash_text key = {address->key, address->key_size};
+    if (strcmp(address->type, "arraystash") == 0 &&
+        !(key.data = stash_arena_copy(&c->arena, key.data, key.size)))
+        return stash_fail_memory(err);
     const char *path = address->path ? address->path : "";
     stash_reference reference;
     stash_catalog *catalog;
@@ -115,9 +117,12 @@ static stash_status look_up(lookup *l, stash_call *c, stash_array *result, stash
     *item = (stash_item){.part = catalog->parts[0],
                          .key = reference.path ? key : (stash_text){0},
                          .field = c->request.options.field};
-    if (!stash_item_enter(item, &reference))
+    STASH_TRY(stash_item_enter(item, &reference, err));
+    if (item->is_absent)
         return stash_fail(err, STASH_NO_KEY, "%s: no key \"%.*s\"", path, STASH_SHOW(key));
     STASH_TRY(stash_call_locate(c, STASH_WANT_ARRAY, err));
+    if (l->may_reuse && item->part != catalog->parts[0] && !is_current(item->part->file))
+        return stash_fail(err, STASH_CORRUPT, "%s: it has changed", item->part->file->path);
     if (!l->is_layout)
         return stash_call_read(c, l->start, l->stop, result, err);
     STASH_TRY(stash_array_describe(result, item->natural, item->rank, item->shape, path, err));
@@ -133,9 +138,11 @@ static stash_status run(lookup *l, const stash_address *address, stash_array *re
         return stash_fail(err, STASH_INVALID,
                           "an address needs a storage type, a key and a valid lilcom mode");
     l->may_reuse = true;
-    stash_call c = {.count = 1};
+    stash_call c;
+    c.arena = stash_arena_in(c.room, sizeof c.room);
+    c.count = 1;
     stash_status status = stash_call_end(&c, look_up(l, &c, result, err));
-    if (status != STASH_CORRUPT || !l->may_reuse)
+    if ((status != STASH_CORRUPT && status != STASH_NO_KEY) || !l->may_reuse)
         return status;
     /* An archive behind a script file may have grown or changed while the script did not. */
     l->may_reuse = false;

@@ -54,13 +54,9 @@ static stash_status make_folder(const stash_storage_writer *w, const char *path,
 
 static stash_status set_path(stash_storage_writer *w, const char *suffix, stash_error *err)
 {
-    stash_buffer path = {0};
     const char *folder = w->options.backend ? NULL : stash_working_folder(&w->arena);
-    w->given = stash_buffer_print(&path, "%s%s", w->given, suffix)
-                   ? stash_arena_string(&w->arena, (const char *)path.data)
-                   : NULL;
+    w->given = stash_path_add_suffix(&w->arena, w->given, suffix);
     w->path = w->given ? stash_path_join(&w->arena, folder, w->given) : NULL;
-    stash_buffer_free(&path);
     return w->path ? STASH_OK : stash_fail_memory(err);
 }
 

@@ -1,17 +1,10 @@
-/* Opening a Store, and its keys. */
+/* Opening a Store. */
 #include "engine/store.h"
 
 #include "io/paths.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-
-static const char *subject(const stash_store *store)
-{
-    const stash_catalog *catalog = store->catalog;
-    const char *path = catalog->sources[0].path;
-    return catalog->count > 1 && path ? path : catalog->entries[0].path;
-}
 
 static stash_status add_item(stash_store *store, stash_text key, stash_place place,
                              stash_error *err)
@@ -20,9 +13,8 @@ static stash_status add_item(stash_store *store, stash_text key, stash_place pla
     bool is_new;
     STASH_TRY(stash_keys_add(&store->keys, key, &position, &is_new, err));
     if (!is_new)
-        return stash_fail(err, STASH_INVALID, "the key \"%.*s\" is repeated: it is in %s and in %s",
-                          STASH_SHOW(key), stash_store_place(store, position).part->file->path,
-                          place.part->file->path);
+        return stash_repeated_key(key, stash_store_place(store, position).part, place.part, err);
+    store->count++;
     return stash_buffer_append(&store->places, &place, sizeof place) ? STASH_OK
                                                                      : stash_fail_memory(err);
 }
@@ -42,7 +34,7 @@ static stash_status offer(builder *b, stash_text key, stash_place place)
 {
     const char *prefix = b->store->catalog->options.prefix;
     b->seen++;
-    if (prefix && !stash_text_starts(key, prefix))
+    if (prefix && (!key.data || !stash_text_starts(key, prefix)))
         return STASH_OK;
     size_t skipped = prefix ? strlen(prefix) : 0;
     return add_item(b->store, (stash_text){key.data + skipped, key.size - skipped}, place, b->err);
@@ -50,7 +42,12 @@ static stash_status offer(builder *b, stash_text key, stash_place place)
 
 static bool is_one_array(const stash_part *part)
 {
-    return part->keys.count == 0 && part->count == 1 && !part->is_numbered;
+    return part->keys.count == 0 && part->count == 1 && !part->is_numbered && !part->format->find;
+}
+
+bool stash_store_is_one_array(const stash_store *store)
+{
+    return store->count == 1 && is_one_array(stash_store_place(store, 0).part);
 }
 
 static stash_text stem_of(const stash_entry *entry)
@@ -152,10 +149,50 @@ static stash_status add_indexed(builder *b, const stash_part *index, stash_arena
     return STASH_OK;
 }
 
+static stash_status add_unlisted(builder *b, const stash_part *part)
+{
+    stash_status status = STASH_OK;
+    for (size_t i = 0; status == STASH_OK && i < part->count; i++) {
+        stash_arena arena = {0};
+        stash_text key;
+        stash_place place = {part, i};
+        status = part->format->key_at(part, i, &arena, &key, b->err);
+        if (status == STASH_OK)
+            status = key.data ? offer(b, key, place) : offer_numbered(b, place);
+        stash_arena_free(&arena);
+    }
+    return status;
+}
+
+/* Listing keys makes finding one in many files quick, and shows a repeat at once. For many keys it
+ * would cost more than it saves. */
+static stash_status choose_unlisted(stash_store *store, stash_error *err)
+{
+    enum { MOST_LISTED = 200000 };
+    stash_catalog *catalog = store->catalog;
+    size_t count = 0;
+    for (size_t i = 0; i < catalog->count; i++) {
+        if (!catalog->parts[i]->format->find || catalog->options.prefix)
+            return STASH_OK;
+        count += catalog->parts[i]->count;
+    }
+    if (catalog->count > 1 && count <= MOST_LISTED && !catalog->options.salvages)
+        return STASH_OK;
+    store->starts = stash_arena_alloc(&catalog->arena, catalog->count + 1, sizeof *store->starts);
+    if (!store->starts)
+        return stash_fail_memory(err);
+    for (size_t i = 0; i < catalog->count; i++)
+        store->starts[i + 1] = store->starts[i] + catalog->parts[i]->count;
+    store->count = count;
+    return STASH_OK;
+}
+
 static stash_status add_part(builder *b, const stash_entry *entry, const stash_part *part)
 {
     STASH_TRY(stash_check_repeats(b->store->catalog, part, b->err));
     STASH_TRY(add_metadata(b, part));
+    if (part->format->find)
+        return b->store->starts ? STASH_OK : add_unlisted(b, part);
     if (is_one_array(part))
         return add_one_array(b, entry, part);
     if (part->format->indexes_suffix) {
@@ -168,6 +205,7 @@ static stash_status add_part(builder *b, const stash_entry *entry, const stash_p
     if (catalog->count == 1 && !catalog->options.prefix && !part->is_numbered) {
         b->store->only = part;
         b->store->keys = part->keys;
+        b->store->count = part->count;
         return STASH_OK;
     }
     for (size_t i = 0; i < part->count; i++) {
@@ -182,6 +220,7 @@ static stash_status list_items(stash_store *store, stash_error *err)
 {
     const stash_catalog *catalog = store->catalog;
     builder b = {.store = store, .err = err};
+    STASH_TRY(choose_unlisted(store, err));
     stash_status status = count_stems(&b);
     for (size_t i = 0; status == STASH_OK && i < catalog->count; i++)
         status = add_part(&b, &catalog->entries[i], catalog->parts[i]);
@@ -222,18 +261,6 @@ stash_status stash_store_open(stash_store **store, const char *path,
     return stash_store_open_sources(store, &source, 1, options, err);
 }
 
-static stash_status resolve(const stash_store *store, int64_t given, size_t *position,
-                            stash_error *err)
-{
-    int64_t count = stash_store_count(store);
-    if (given < -count || given >= count)
-        return stash_fail(err, STASH_OUT_OF_RANGE,
-                          "%s: position %" PRId64 " is out of range for %" PRId64 " items",
-                          subject(store), given, count);
-    *position = (size_t)(given < 0 ? given + count : given);
-    return STASH_OK;
-}
-
 stash_status stash_store_select(stash_store **selection, const stash_store *store,
                                 const int64_t *positions, size_t count, stash_error *err)
 {
@@ -246,10 +273,14 @@ stash_status stash_store_select(stash_store **selection, const stash_store *stor
     stash_status status = STASH_OK;
     for (size_t i = 0; status == STASH_OK && i < count; i++) {
         size_t position;
-        status = resolve(store, positions[i], &position, err);
+        stash_arena arena = {0};
+        stash_text key;
+        status = stash_store_resolve(store, positions[i], &position, err);
         if (status == STASH_OK)
-            status = add_item(made, stash_keys_at(&store->keys, position),
-                              stash_store_place(store, position), err);
+            status = stash_store_key_text(store, position, &arena, &key, err);
+        if (status == STASH_OK)
+            status = add_item(made, key, stash_store_place(store, position), err);
+        stash_arena_free(&arena);
     }
     return hand_over(selection, made, status);
 }
@@ -295,62 +326,17 @@ void stash_store_close(stash_store *store)
     stash_free(store);
 }
 
-int64_t stash_store_count(const stash_store *store)
-{
-    return (int64_t)store->keys.count;
-}
-
-const char *stash_store_key(const stash_store *store, int64_t position, size_t *size)
-{
-    size_t at;
-    stash_text key = {0};
-    if (resolve(store, position, &at, NULL) == STASH_OK)
-        key = stash_keys_at(&store->keys, at);
-    if (size)
-        *size = key.size;
-    return key.data;
-}
-
-stash_status stash_store_index(const stash_store *store, const char *key, size_t size,
-                               int64_t *position, stash_error *err)
-{
-    size_t found = 0;
-    stash_text text = {key, size};
-    const stash_format *format = store->catalog->parts[0]->format;
-    bool is_there = stash_keys_find(&store->keys, text, &found) ||
-                    (format->alias && stash_keys_find(&store->keys, format->alias(text), &found));
-    *position = (int64_t)found;
-    return is_there ? STASH_OK
-                    : stash_fail(err, STASH_NO_KEY, "%s: no key \"%.*s\"", subject(store),
-                                 STASH_SHOW(text));
-}
-
-uint64_t stash_store_fingerprint(const stash_store *store, int64_t count)
-{
-    uint64_t digest = 0;
-    for (int64_t i = 0; i < count && i < stash_store_count(store); i++) {
-        stash_text key = stash_keys_at(&store->keys, (size_t)i);
-        digest = stash_hash_with(digest, key.data, key.size);
-    }
-    return digest;
-}
-
 const stash_value *stash_store_metadata(const stash_store *store)
 {
     return &store->metadata;
 }
 
-stash_status stash_store_items(const stash_store *store, const int64_t *positions, int64_t first,
-                               size_t count, const char *field, stash_item *items, stash_error *err)
+bool stash_store_file(const stash_store *store, size_t index, stash_file_summary *file)
 {
-    for (size_t i = 0; i < count; i++) {
-        size_t position;
-        STASH_TRY(resolve(store, positions ? positions[i] : first + (int64_t)i, &position, err));
-        stash_place place = stash_store_place(store, position);
-        items[i] = (stash_item){.part = place.part,
-                                .index = place.index,
-                                .key = stash_keys_at(&store->keys, position),
-                                .field = field};
-    }
-    return STASH_OK;
+    if (index >= store->catalog->count || file->struct_size < sizeof *file)
+        return false;
+    const stash_part *part = store->catalog->parts[index];
+    *file = (stash_file_summary){file->struct_size, part->file->path, part->format->name,
+                                 part->file->size};
+    return true;
 }

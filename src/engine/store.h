@@ -11,6 +11,9 @@ typedef struct stash_place {
 
 struct stash_store {
     stash_catalog *catalog;
+    size_t count;
+    size_t
+        *starts; /* if set, keys are not listed: each part's first position, and then the count */
     stash_keys keys;
     stash_buffer places;
     const stash_part
@@ -19,11 +22,17 @@ struct stash_store {
     bool is_selection;
 };
 
-static inline stash_place stash_store_place(const stash_store *store, size_t position)
-{
-    return store->only ? (stash_place){store->only, position}
-                       : ((const stash_place *)store->places.data)[position];
-}
+stash_place stash_store_place(const stash_store *store, size_t position);
+/* Whether it is one file of one array, keyed by the file's name. */
+bool stash_store_is_one_array(const stash_store *store);
+/* Counts a negative position from the end. */
+stash_status stash_store_resolve(const stash_store *store, int64_t given, size_t *position,
+                                 stash_error *err);
+/* It lasts as long as the Store and the arena. */
+stash_status stash_store_key_text(const stash_store *store, size_t position, stash_arena *arena,
+                                  stash_text *key, stash_error *err);
+stash_status stash_repeated_key(stash_text key, const stash_part *first, const stash_part *second,
+                                stash_error *err);
 
 /* Sets items up for stash_locate. With no positions, it takes the `count` from `first` on. */
 stash_status stash_store_items(const stash_store *store, const int64_t *positions, int64_t first,

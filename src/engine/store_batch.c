@@ -12,7 +12,7 @@ static bool is_shapeless(const stash_item *item)
 {
     stash_codec codec = item->stored.chunk.codec;
     return item->rank > 0 && item->stored.shape[0] == 0 &&
-           (codec == STASH_CODEC_MEMORY || codec == STASH_CODEC_LILCOM ||
+           ((codec == STASH_CODEC_MEMORY && item->rank == 1) || codec == STASH_CODEC_LILCOM ||
             item->part->format == &stash_format_ark);
 }
 

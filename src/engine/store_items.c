@@ -4,33 +4,40 @@
 /* Not a kind that callers see: an optional array that turned out not to be there. */
 #define ABSENT ((stash_kind)14)
 
-/* The arrays of some items, and the values that will hold them. */
-typedef struct gathering {
-    stash_call *call;
-    stash_arena *arena;  /* the result's */
-    stash_buffer leaves; /* stash_item */
-    stash_buffer slots;  /* stash_value *, for each leaf */
-} gathering;
+static size_t count_leaves(const stash_value *value)
+{
+    size_t count = value->kind == STASH_KIND_LEAF;
+    for (size_t i = 0; i < stash_value_slots(value); i++)
+        count += value->children[i].kind > STASH_KIND_TEXT ? count_leaves(&value->children[i]) : 0;
+    return count;
+}
 
 /* Copies a located value into the result, and notes the arrays that it lacks. */
-static bool copy_value(gathering *g, const stash_item *item, const stash_value *from,
+static bool copy_value(stash_outline *o, const stash_item *item, const stash_value *from,
                        stash_value *to)
 {
-    if (from->kind == STASH_KIND_TEXT)
-        return stash_value_set_text(to, g->arena, stash_value_as_text(from));
+    stash_arena *arena = stash_value_arena(o->root);
     if (from->kind == STASH_KIND_LEAF) {
-        stash_item leaf = {.part = item->part, .key = item->key, .leaf = from->leaf};
-        return stash_buffer_append(&g->leaves, &leaf, sizeof leaf) &&
-               stash_buffer_append(&g->slots, (const void *)&to, sizeof(stash_value *));
+        o->leaves[o->count] = (stash_item){.part = item->part,
+                                           .key = item->key,
+                                           .number = item->number,
+                                           .style = from->style,
+                                           .leaf = from->leaf};
+        o->slots[o->count++] = to;
+        return true;
     }
-    size_t count = stash_value_count(from) * (from->kind == STASH_KIND_DICT ? 2 : 1);
-    stash_value *children = count > 0 ? stash_arena_alloc(g->arena, count, sizeof *children) : NULL;
-    if (count > 0 && !children)
+    size_t count = stash_value_slots(from);
+    if (count == 0)
+        return stash_value_copy(to, from, arena);
+    stash_value *children = stash_arena_alloc(arena, count, sizeof *children);
+    if (!children)
         return false;
     *to = *from;
+    to->children = children;
     for (size_t i = 0; i < count; i++) {
-        to->children = children;
-        if (!copy_value(g, item, &from->children[i], &children[i]))
+        if (from->children[i].kind <= STASH_KIND_FLOAT)
+            children[i] = from->children[i];
+        else if (!copy_value(o, item, &from->children[i], &children[i]))
             return false;
     }
     return true;
@@ -46,97 +53,184 @@ static void drop_absent(stash_value *value)
         value->count = kept;
 }
 
-static stash_status read_arrays(const gathering *g, const stash_item *items,
-                                stash_value *const *slots, size_t count, stash_error *err)
+/* Sets the slots, and leaves only those that are arrays in the outline. */
+static stash_status describe_leaves(stash_outline *o, stash_error *err)
 {
-    stash_request *request = &g->call->request;
-    stash_result *results = stash_arena_alloc(&g->call->arena, count, sizeof *results);
-    stash_array *arrays = stash_arena_alloc(g->arena, count, sizeof *arrays);
-    if (!results || !arrays)
-        return stash_fail_memory(err);
-    stash_plan plan = {0};
-    stash_status status = count > 1 ? stash_plan_init(&plan, request, count, count, err) : STASH_OK;
-    for (size_t i = 0; status == STASH_OK && i < count; i++) {
-        const stash_item *item = &items[i];
-        stash_result *result = &results[i];
-        if (item->is_absent)
+    stash_arena *arena = stash_value_arena(o->root);
+    size_t kept = 0;
+    for (size_t i = 0; i < o->count; i++) {
+        const stash_item *leaf = &o->leaves[i];
+        stash_value *slot = o->slots[i];
+        if (leaf->is_absent || leaf->value) {
+            *slot = (stash_value){ABSENT};
+            if (leaf->value && !stash_value_copy(slot, leaf->value, arena))
+                return stash_fail_memory(err);
             continue;
-        request->subject = item->part->file->path;
-        status = stash_item_blame(
-            item, stash_result_begin(result, request, item->natural, item->rank, item->shape, err),
-            err);
-        if (status == STASH_OK && count == 1)
-            status = stash_read_rows(request, item, 0, item->rows, result, err);
-        else if (status == STASH_OK)
-            stash_plan_add(&plan, stash_plan_bind(&plan, item, result->type), 0, item->rows,
-                           result->data);
+        }
+        stash_array *array = stash_arena_alloc(arena, 1, sizeof *array);
+        if (!array)
+            return stash_fail_memory(err);
+        *slot = (stash_value){leaf->stored.is_bytes ? STASH_KIND_BYTES : STASH_KIND_ARRAY,
+                              leaf->style, .array = array};
+        STASH_TRY(stash_item_blame(leaf,
+                                   stash_array_describe(array, leaf->natural, leaf->rank,
+                                                        leaf->shape, leaf->part->file->path, err),
+                                   err));
+        if (kept < i)
+            o->leaves[kept] = *leaf;
+        o->slots[kept++] = slot;
     }
-    if (status == STASH_OK && count > 1)
-        status = stash_plan_run(&plan, err);
-    stash_plan_free(&plan);
-    for (size_t i = 0; i < count; i++) {
-        stash_result_end(&results[i], status, &arrays[i]);
-        bool is_bytes = items[i].stored.is_bytes && arrays[i].dtype == STASH_UINT8;
-        *slots[i] = (stash_value){items[i].is_absent ? ABSENT
-                                  : is_bytes         ? STASH_KIND_BYTES
-                                                     : STASH_KIND_ARRAY,
-                                  .array = &arrays[i]};
-    }
-    return status;
+    o->count = kept;
+    return STASH_OK;
 }
 
-static stash_status gather(gathering *g, stash_value *values, stash_error *err)
+static stash_status list_leaves(stash_call *c, stash_outline *o, stash_error *err)
 {
-    stash_call *c = g->call;
-    if (c->request.options.out)
-        return stash_fail(err, STASH_INVALID, "whole items cannot be read into out");
-    for (size_t i = 0; i < c->count; i++) {
-        const stash_item *item = &c->items[i];
+    size_t most = 0;
+    for (const stash_item *item = c->items; item < c->items + c->count; item++) {
         if (item->is_absent)
             return stash_item_blame(item,
                                     stash_fail(err, STASH_NO_KEY,
                                                "%s: it has no array for this item",
                                                item->part->file->path),
                                     err);
-        if (item->value && !copy_value(g, item, item->value, &values[i]))
-            return stash_fail_memory(err);
+        most += item->value ? count_leaves(item->value) : 1;
     }
-    STASH_TRY(stash_locate(c->request.catalog, (stash_item *)g->leaves.data,
-                           g->leaves.size / sizeof(stash_item), STASH_WANT_VALUE, &c->arena, err));
-    for (size_t i = 0; i < c->count; i++) {
-        stash_value *slot = &values[i];
-        if (!c->items[i].value &&
-            !(stash_buffer_append(&g->leaves, &c->items[i], sizeof(stash_item)) &&
-              stash_buffer_append(&g->slots, (const void *)&slot, sizeof(stash_value *))))
-            return stash_fail_memory(err);
-    }
-    STASH_TRY(read_arrays(g, (const stash_item *)g->leaves.data,
-                          (stash_value *const *)g->slots.data,
-                          g->slots.size / sizeof(stash_value *), err));
+    o->leaves = stash_arena_alloc(&c->arena, most, sizeof *o->leaves);
+    o->slots = (stash_value **)stash_arena_alloc(&c->arena, most, sizeof(stash_value *));
+    if (!o->leaves || !o->slots)
+        return stash_fail_memory(err);
     for (size_t i = 0; i < c->count; i++)
-        drop_absent(&values[i]);
+        if (c->items[i].value && !copy_value(o, &c->items[i], c->items[i].value, &o->values[i]))
+            return stash_fail_memory(err);
+    STASH_TRY(
+        stash_locate(c->request.catalog, o->leaves, o->count, STASH_WANT_VALUE, &c->arena, err));
+    for (size_t i = 0; i < c->count; i++) {
+        if (!c->items[i].value) {
+            o->leaves[o->count] = c->items[i];
+            o->slots[o->count++] = &o->values[i];
+        }
+    }
     return STASH_OK;
 }
 
-/* The items as a list, or with `is_list` false the one item itself. */
+stash_status stash_call_outline(stash_call *c, bool is_list, stash_outline *o, stash_error *err)
+{
+    *o = (stash_outline){.root = stash_value_new()};
+    if (!o->root ||
+        (is_list && !stash_value_set_container(o->root, o->root, STASH_KIND_LIST, c->count)))
+        return stash_fail_memory(err);
+    o->values = is_list ? o->root->children : o->root;
+    STASH_TRY(list_leaves(c, o, err));
+    size_t listed = o->count;
+    STASH_TRY(describe_leaves(o, err));
+    for (size_t i = 0; o->count < listed && i < c->count; i++)
+        drop_absent(&o->values[i]);
+    return STASH_OK;
+}
+
+static void make_number(stash_value *slot)
+{
+    stash_array *array = slot->array;
+    stash_value number = {array->dtype == STASH_BOOL     ? STASH_KIND_BOOL
+                          : stash_is_float(array->dtype) ? STASH_KIND_FLOAT
+                                                         : STASH_KIND_INT};
+    if (array->rank > 0 || !stash_is_numeric(array->dtype) || stash_is_complex(array->dtype) ||
+        array->dtype == STASH_UINT64)
+        return;
+    stash_cast_with(stash_kernels_get(), &number.integer,
+                    number.kind == STASH_KIND_FLOAT ? STASH_FLOAT64 : STASH_INT64, array->data,
+                    array->dtype, 1);
+    stash_array_release(array);
+    *slot = number;
+}
+
+static stash_status fill_one(stash_request *request, const stash_item *leaf, stash_value *slot,
+                             stash_plan *plan, stash_error *err)
+{
+    stash_result result;
+    request->subject = leaf->part->file->path;
+    STASH_TRY(stash_item_blame(
+        leaf, stash_result_begin(&result, request, leaf->natural, leaf->rank, leaf->shape, err),
+        err));
+    stash_status status = STASH_OK;
+    if (plan && leaf->stored.chunk.codec != STASH_CODEC_MEMORY && result.data == result.array.data)
+        stash_plan_add(plan, stash_plan_bind(plan, leaf, result.type), 0, leaf->rows, result.data);
+    else
+        status = stash_read_rows(request, leaf, 0, leaf->rows, &result, err);
+    *slot->array = (stash_array){0};
+    if (result.array.dtype != STASH_UINT8 && slot->kind == STASH_KIND_BYTES)
+        *slot = (stash_value){STASH_KIND_ARRAY, .array = slot->array};
+    return stash_result_end(&result, status, slot->array);
+}
+
+stash_status stash_call_fill(stash_call *c, const stash_outline *o, stash_error *err)
+{
+    if (c->request.options.out)
+        return stash_fail(err, STASH_INVALID, "whole items cannot be read into out");
+    size_t stored = 0;
+    for (size_t i = 0; i < o->count; i++)
+        stored += o->leaves[i].stored.chunk.codec != STASH_CODEC_MEMORY;
+    stash_plan plan = {0};
+    stash_status status =
+        stored > 1 ? stash_plan_init(&plan, &c->request, stored, stored, err) : STASH_OK;
+    for (size_t i = 0; status == STASH_OK && i < o->count; i++)
+        status = fill_one(&c->request, &o->leaves[i], o->slots[i], stored > 1 ? &plan : NULL, err);
+    if (status == STASH_OK && stored > 1)
+        status = stash_plan_run(&plan, err);
+    stash_plan_free(&plan);
+    for (size_t i = 0; status == STASH_OK && i < o->count; i++)
+        if (o->leaves[i].is_number)
+            make_number(o->slots[i]);
+    return status;
+}
+
+static stash_status hand_over(const stash_outline *outline, stash_status status,
+                              stash_value **document)
+{
+    *document = status == STASH_OK ? outline->root : NULL;
+    if (status != STASH_OK)
+        stash_value_free(outline->root);
+    return status;
+}
+
 static stash_status read_document(stash_call *c, bool is_list, stash_value **document,
                                   stash_error *err)
 {
-    stash_value *root = stash_value_new();
-    if (!root)
-        return stash_fail_memory(err);
-    gathering g = {c, stash_value_arena(root)};
-    stash_value *values = is_list ? stash_arena_alloc(g.arena, c->count, sizeof *root) : root;
-    if (values && is_list)
-        *root = (stash_value){.kind = STASH_KIND_LIST, .count = c->count, .children = values};
-    stash_status status = values ? gather(&g, values, err) : stash_fail_memory(err);
-    stash_buffer_free(&g.leaves);
-    stash_buffer_free(&g.slots);
+    stash_outline outline;
+    stash_status status = stash_call_outline(c, is_list, &outline, err);
+    return hand_over(&outline, status == STASH_OK ? stash_call_fill(c, &outline, err) : status,
+                     document);
+}
+
+stash_status stash_store_outline(const stash_store *store, int64_t position, const char *field,
+                                 stash_value **item, stash_error *err)
+{
+    stash_read_options options = {.struct_size = sizeof options, .field = field};
+    stash_outline outline = {0};
+    stash_call c;
+    stash_status status =
+        stash_call_begin(&c, store, &position, 1, STASH_WANT_VALUE, &options, err);
     if (status == STASH_OK)
-        *document = root;
-    else
-        stash_value_free(root);
-    return status;
+        status = stash_call_outline(&c, false, &outline, err);
+    for (size_t i = 0; status == STASH_OK && i < outline.count; i++)
+        status = stash_array_detach(outline.slots[i]->array, NULL, err);
+    return stash_call_end(&c, hand_over(&outline, status, item));
+}
+
+stash_status stash_store_get(const stash_store *store, const char *key, size_t size,
+                             const stash_read_options *options, stash_value **item,
+                             stash_error *err)
+{
+    *item = NULL;
+    int64_t position;
+    stash_call c;
+    STASH_TRY(stash_store_index(store, key, size, &position, err));
+    stash_status status = stash_call_prepare(&c, store, &position, 1, options, err);
+    c.lone.is_checked = store->starts != NULL;
+    if (status == STASH_OK)
+        status = stash_call_locate(&c, STASH_WANT_VALUE, err);
+    return stash_call_end(&c, status == STASH_OK ? read_document(&c, false, item, err) : status);
 }
 
 stash_status stash_store_read_many(const stash_store *store, const int64_t *positions, size_t count,
@@ -169,7 +263,7 @@ stash_status stash_store_scan(stash_scan **scan, const stash_store *store, uint6
 /* A selection may jump about, and then what follows an item in its file is of no use. */
 static bool goes_forward(const stash_store *store, size_t position)
 {
-    if (position + 1 == store->keys.count)
+    if (position + 1 == store->count)
         return false;
     stash_place here = stash_store_place(store, position);
     stash_place next = stash_store_place(store, position + 1);

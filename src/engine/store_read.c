@@ -4,18 +4,23 @@
 #include "codecs/kaldi.h"
 #include "engine/window.h"
 
-stash_status stash_call_begin(stash_call *c, const stash_store *store, const int64_t *positions,
-                              size_t count, stash_want want, const stash_read_options *options,
-                              stash_error *err)
+stash_status stash_call_prepare(stash_call *c, const stash_store *store, const int64_t *positions,
+                                size_t count, const stash_read_options *options, stash_error *err)
 {
-    c->arena = (stash_arena){0};
+    c->arena = stash_arena_in(c->room, sizeof c->room);
     c->count = count;
     STASH_TRY(stash_request_init(&c->request, store->catalog, options, false, err));
     c->items = count == 1 ? &c->lone : stash_arena_alloc(&c->arena, count, sizeof *c->items);
     if (!c->items)
         return stash_fail_memory(err);
-    STASH_TRY(
-        stash_store_items(store, positions, 0, count, c->request.options.field, c->items, err));
+    return stash_store_items(store, positions, 0, count, c->request.options.field, c->items, err);
+}
+
+stash_status stash_call_begin(stash_call *c, const stash_store *store, const int64_t *positions,
+                              size_t count, stash_want want, const stash_read_options *options,
+                              stash_error *err)
+{
+    STASH_TRY(stash_call_prepare(c, store, positions, count, options, err));
     return stash_call_locate(c, want, err);
 }
 
@@ -35,8 +40,14 @@ stash_status stash_call_end(stash_call *c, stash_status status)
     return status;
 }
 
-static const char *codec_name(const stash_stored *stored)
+const char *stash_item_codec(const stash_item *item)
 {
+    static const char *const packings[] = {"none", "none", "zstd", "grid", "lilcom", "lilcom"};
+    const stash_stored *stored = &item->stored;
+    if (stored->chunks)
+        return packings[stored->chunks->packing];
+    if (stored->chunk.codec == STASH_CODEC_MEMORY && item->part->format != &stash_format_ark)
+        return "none";
     static const char *const kaldi[] = {[STASH_KALDI_INTEGERS] = "none",
                                         [STASH_KALDI_CM] = "kaldi-cm",
                                         [STASH_KALDI_CM2] = "kaldi-cm2",
@@ -70,7 +81,7 @@ static stash_status count_stored_bytes(const stash_item *item, uint64_t *bytes, 
 static stash_status describe(const stash_item *item, stash_item_info *info, stash_error *err)
 {
     const char *path = item->part->file->path;
-    info->codec = codec_name(&item->stored);
+    info->codec = stash_item_codec(item);
     info->format = item->part->format->name;
     STASH_TRY(stash_item_blame(item, count_stored_bytes(item, &info->stored_bytes, err), err));
     STASH_TRY(
@@ -97,7 +108,7 @@ stash_status stash_store_lengths(const stash_store *store, const stash_read_opti
     stash_request request;
     STASH_TRY(stash_request_init(&request, store->catalog, options, false, err));
     stash_item items[64];
-    size_t total = store->keys.count;
+    size_t total = store->count;
     for (size_t done = 0; done < total; done += STASH_COUNT_OF(items)) {
         size_t count = stash_min(STASH_COUNT_OF(items), total - done);
         stash_arena arena = {0};
@@ -151,5 +162,15 @@ stash_status stash_store_read(const stash_store *store, int64_t position, int64_
     stash_call c;
     stash_status status = stash_call_begin(&c, store, &position, 1, STASH_WANT_ARRAY, options, err);
     return stash_call_end(&c, status == STASH_OK ? stash_call_read(&c, start, stop, result, err)
+                                                 : status);
+}
+
+stash_status stash_store_read_pickle(const stash_store *store, int64_t position, stash_array *bytes,
+                                     stash_error *err)
+{
+    *bytes = (stash_array){0};
+    stash_call c;
+    stash_status status = stash_call_begin(&c, store, &position, 1, STASH_WANT_PICKLE, NULL, err);
+    return stash_call_end(&c, status == STASH_OK ? stash_call_read(&c, 0, STASH_END, bytes, err)
                                                  : status);
 }

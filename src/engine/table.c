@@ -10,13 +10,18 @@ static stash_status choose_items(const stash_part *part, const char *key, size_t
 {
     *first = 0;
     *count = 1;
-    if (part->is_whole_table || (!key && part->table_items > 0)) {
+    if (part->is_whole_table || (!key && (part->table_items > 0 || part->format->find))) {
         *count = part->table_items;
         return STASH_OK;
     }
-    bool is_only = part->count == 1 && (!key || part->keys.count == 0);
-    if (is_only || (key && stash_keys_find(&part->keys, stash_text_of(key), first)))
+    bool is_only = part->count == 1 && (!key || (part->keys.count == 0 && !part->format->find));
+    bool is_there = false;
+    if (key)
+        STASH_TRY(stash_part_find(part, stash_text_of(key), 0, first, &is_there, err));
+    if (is_there || is_only)
         return STASH_OK;
+    if (key && part->format->find)
+        return stash_fail(err, STASH_NO_KEY, "%s: no key \"%s\"", part->file->path, key);
     stash_status status =
         key ? stash_fail(err, STASH_NO_KEY, "%s: no key \"%s\"; it holds ", part->file->path, key)
             : stash_fail(err, STASH_INVALID, "%s: give a key to pick the table's array; it holds ",
@@ -28,7 +33,8 @@ static stash_status choose_items(const stash_part *part, const char *key, size_t
 static bool names_its_arrays(const stash_catalog *catalog)
 {
     for (size_t i = 0; i < catalog->count; i++)
-        if (catalog->parts[i]->keys.count > 0 || catalog->parts[i]->count != 1)
+        if (catalog->parts[i]->keys.count > 0 || catalog->parts[i]->format->find ||
+            catalog->parts[i]->count != 1)
             return true;
     return false;
 }
@@ -82,7 +88,7 @@ static stash_status misfit(const stash_item *shard, const stash_item *model, sta
 static stash_status find_model(const stash_table *table, const stash_item **model, stash_error *err)
 {
     if (table->file_count == 0)
-        return stash_fail(err, STASH_INVALID, "%s: the table has no files",
+        return stash_fail(err, STASH_INVALID, "%s: there is no array to make a table of",
                           table->catalog->entries[0].path);
     *model = table->shards;
     for (const stash_item *shard = table->shards; shard < table->shards + table->file_count;

@@ -65,7 +65,15 @@ static stash_status try_places(attempt *a, const stash_part *from, const stash_r
     const char *beside = stash_arena_copy(&a->scratch, folder.data, folder.size);
     stash_status status = try_under(a, reference->is_beside ? beside : root ? root : "", path);
     if (status == STASH_NOT_FOUND && !root)
-        return try_under(a, beside, path);
+        status = try_under(a, beside, path);
+    if (!root) {
+        /* A script file's paths are as the manifest's that led to it. */
+        folder = stash_path_folder(a->catalog->entries[0].path);
+        bool is_led = status == STASH_NOT_FOUND && from->format == &stash_format_scp &&
+                      a->catalog->parts[0]->format != from->format;
+        return is_led ? try_under(a, stash_arena_copy(&a->scratch, folder.data, folder.size), path)
+                      : status;
+    }
     for (const char *end = path[0] == '/' ? path : NULL; status == STASH_NOT_FOUND && end;
          end = strchr(end + 1, '/'))
         if (end[1] != '/')
@@ -80,6 +88,8 @@ static stash_status open_target(const stash_catalog *catalog, const stash_part *
     attempt a = {
         catalog, {.io = catalog->io, .hints = reference->hints}, .target = target, .err = err};
     a.entry.hints.packed_float4 = catalog->hints.packed_float4;
+    a.entry.hints.is_target = true;
+    a.entry.hints.salvages = catalog->hints.salvages;
     stash_status status = try_places(&a, from, reference);
     if (status == STASH_NOT_FOUND && a.tried.data && !a.tried.failed)
         stash_error_set(err, status, "%s: no such file: there is no %s%s", reference->path,

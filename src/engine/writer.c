@@ -3,21 +3,40 @@
 
 #include "base/limits.h"
 #include "base/thread.h"
+#include "codecs/shuffled_zstd.h"
+#include "engine/input.h"
+#include "formats/indexed.h"
 #include "io/paths.h"
 #include "io/system.h"
 
-#define WRITABLE "npy, npz, raw, ark or hdf5"
+#include <math.h>
+#include <stdio.h>
+
+#define WRITABLE "stash, npy, npz, raw, ark, hdf5 or indexed"
 
 static stash_status choose_format(stash_writer *writer, const stash_write_options *options,
                                   stash_error *err)
 {
     const char *path = writer->path;
-    writer->format = stash_format_of_path(path);
+    bool is_index = stash_text_ends(stash_text_of(path), ".idx");
+    writer->format = is_index ? &stash_format_indexed : stash_format_of_path(path);
     if (options->format)
         STASH_TRY(stash_format_named(options->format, &writer->format, err));
+    if (writer->format == &stash_format_indexed) {
+        const char *prefix =
+            stash_arena_copy(&writer->arena, path, strlen(path) - (is_index ? strlen(".idx") : 0));
+        writer->path = prefix ? stash_indexed_sibling(&writer->arena, prefix, ".data") : NULL;
+        if (!writer->path)
+            return stash_fail_memory(err);
+    }
     if (!writer->format)
         return stash_fail(err, STASH_INVALID,
                           "%s: its suffix tells no format; give the format " WRITABLE, path);
+    if (writer->format == &stash_format_stash)
+        return STASH_OK;
+    if (options->max_error != 0 || stash_value_count(options->metadata) > 0)
+        return stash_fail(err, STASH_UNSUPPORTED, "%s: %s cannot honour %s; a .stash can", path,
+                          writer->format->name, options->max_error != 0 ? "max_error" : "metadata");
     if (!writer->format->writer)
         return stash_fail(err, STASH_UNSUPPORTED,
                           "%s: %s cannot be written; the formats that can are " WRITABLE, path,
@@ -42,11 +61,16 @@ static stash_status open_old(stash_writer *writer, stash_error *err)
                          .io = writer->io,
                          .hints = {.format = writer->format, .type = stash_type_of(STASH_UINT8)}};
     STASH_TRY(stash_part_open(&writer->old, &entry, false, err));
-    for (size_t i = 0; i < writer->old->keys.count; i++) {
+    const stash_part *old = writer->old;
+    for (size_t i = 0; i < (old->is_numbered ? old->count : old->keys.count); i++) {
+        char digits[24];
         size_t position;
         bool is_new;
-        STASH_TRY(stash_keys_add(&writer->keys, stash_keys_at(&writer->old->keys, i), &position,
-                                 &is_new, err));
+        stash_text key =
+            old->is_numbered
+                ? (stash_text){digits, (size_t)snprintf(digits, sizeof digits, "%zu", i)}
+                : stash_keys_at(&old->keys, i);
+        STASH_TRY(stash_keys_add(&writer->keys, key, &position, &is_new, err));
     }
     return STASH_OK;
 }
@@ -68,6 +92,57 @@ static stash_status claim_target(stash_writer *writer, stash_write_mode mode, st
     return writer->adds ? open_old(writer, err) : STASH_OK;
 }
 
+static stash_status check_metadata(stash_writer *writer, const stash_value *given,
+                                   stash_value *metadata, stash_error *err)
+{
+    STASH_TRY(stash_input_value(writer->path, given, false, &writer->item_arena, metadata, err));
+    bool is_valid = metadata->kind == STASH_KIND_NONE || metadata->kind == STASH_KIND_DICT;
+    for (size_t i = 0; stash_value_key_at(metadata, i); i++)
+        is_valid &= stash_value_key_at(metadata, i)->kind == STASH_KIND_TEXT;
+    return is_valid ? STASH_OK
+                    : stash_fail(err, STASH_INVALID,
+                                 "%s: metadata must be a dict whose keys are text", writer->path);
+}
+
+stash_status stash_writer_describe(stash_writer *writer, const stash_value *metadata,
+                                   const char *default_field, double default_pad, stash_error *err)
+{
+    stash_value checked;
+    if (!writer->appender)
+        return STASH_OK;
+    STASH_TRY(check_metadata(writer, metadata, &checked, err));
+    return stash_appender_describe(writer->appender, &checked, default_field, default_pad, err);
+}
+
+static stash_status open_appender(stash_writer *writer, const stash_write_options *options,
+                                  stash_error *err)
+{
+    const char *path = writer->path;
+    const char *codec = options->codec ? options->codec : "none";
+    bool compresses = strcmp(codec, "zstd") == 0;
+    if (!(options->max_error >= 0) || isinf(options->max_error) ||
+        (strcmp(codec, "grid") == 0 && options->max_error == 0))
+        return stash_fail(err, STASH_INVALID, "%s: max_error must be a finite number above 0",
+                          path);
+    if (!compresses && strcmp(codec, "none") != 0 && strcmp(codec, "grid") != 0)
+        return stash_fail(err, STASH_UNSUPPORTED,
+                          "%s: stash has no codec \"%s\" to write; there are none, zstd and grid",
+                          path, codec);
+    if (compresses)
+        STASH_TRY(stash_zstd_check(path, err));
+    stash_value metadata;
+    STASH_TRY(check_metadata(writer, options->metadata, &metadata, err));
+    stash_appender *a = writer->appender = stash_arena_alloc(&writer->arena, 1, sizeof *a);
+    if (!a)
+        return stash_fail_memory(err);
+    a->path = path;
+    a->io = writer->io;
+    a->chunker = (stash_chunker){
+        .run = &writer->run, .compresses = compresses, .max_error = options->max_error};
+    STASH_TRY(stash_appender_open(a, options->mode, err));
+    return stash_appender_describe(a, &metadata, NULL, 0, err);
+}
+
 static stash_status set_up(stash_writer *writer, const char *path, const stash_write_options *given,
                            stash_error *err)
 {
@@ -84,12 +159,15 @@ static stash_status set_up(stash_writer *writer, const char *path, const stash_w
     writer->run = (stash_run){options.threads ? options.threads : stash_default_threads(),
                               options.progress, options.progress_context};
     writer->fork_generation = stash_fork_generation();
+    if (writer->format == &stash_format_stash)
+        return open_appender(writer, &options, err);
     writer->may_replace = options.mode == STASH_REPLACE;
     writer->encoder = (stash_encoder){.run = &writer->run,
                                       .sink = &writer->output.sink,
                                       .item = &writer->item,
                                       .needs_crc32 = writer->format->writer->has_crc32,
-                                      .collects = writer->format->writer->put != NULL};
+                                      .collects = writer->format->writer->put ||
+                                                  writer->format->writer->put_value};
     return claim_target(writer, options.mode, err);
 }
 
@@ -108,6 +186,8 @@ stash_status stash_writer_open(stash_writer **writer, const char *path,
 
 static void drop_output(stash_writer *writer)
 {
+    if (writer->appender)
+        stash_appender_free(writer->appender);
     stash_output *output = &writer->output;
     if (output->state && writer->format->writer->free)
         writer->format->writer->free(output);
@@ -147,7 +227,7 @@ stash_status stash_writer_prepare(stash_writer *writer, stash_error *err)
 {
     stash_output *output = &writer->output;
     const stash_format_writer *format = writer->format->writer;
-    if (output->state)
+    if (output->state || writer->appender)
         return STASH_OK;
     if (!output->sink.is_open)
         STASH_TRY(stash_sink_open(&output->sink, writer->io, writer->path, err));
@@ -173,6 +253,8 @@ static stash_status publish(stash_writer *writer, stash_error *err)
     if (format->finish)
         STASH_TRY(format->finish(&writer->output, err));
     STASH_TRY(stash_sink_publish(&writer->output.sink, writer->may_replace, err));
+    if (format->published)
+        STASH_TRY(format->published(&writer->output, err));
     drop_output(writer);
     writer->may_replace = writer->adds = true;
     /* This takes the lock again. If it fails, so will the next write, with the reason. */
@@ -185,15 +267,43 @@ stash_status stash_writer_commit(stash_writer *writer, stash_error *err)
     STASH_TRY(stash_writer_check_usable(writer, err));
     if (writer->is_streaming)
         return stash_fail(err, STASH_INVALID, "%s: a stream is still open", writer->path);
+    if (writer->appender)
+        return stash_writer_settle(writer, stash_appender_commit(writer->appender, err));
     if (writer->adds && !writer->output.state)
         return STASH_OK;
     return stash_writer_settle(writer, publish(writer, err));
 }
 
-bool stash_writer_contains(const stash_writer *writer, const char *key, size_t key_size)
+stash_status stash_writer_contains(stash_writer *writer, const char *key, size_t key_size,
+                                   bool *is_there, stash_error *err)
 {
     size_t position;
-    return stash_keys_find(&writer->keys, (stash_text){key, key_size}, &position);
+    stash_text text = {key, key_size};
+    *is_there = stash_keys_find(&writer->keys, text, &position);
+    if (!writer->appender)
+        return STASH_OK;
+    STASH_TRY(stash_writer_check_usable(writer, err));
+    return stash_appender_contains(writer->appender, text, is_there, err);
+}
+
+uint64_t stash_writer_count(const stash_writer *writer)
+{
+    return writer->appender ? writer->appender->count : writer->keys.count;
+}
+
+bool stash_writer_takes_records(const stash_writer *writer)
+{
+    return writer->appender || writer->format->writer->put_value;
+}
+
+bool stash_writer_is_live(const stash_writer *writer)
+{
+    return writer->appender && writer->appender->is_live && !writer->has_failed;
+}
+
+uint64_t stash_writer_size(const stash_writer *writer)
+{
+    return writer->appender ? writer->appender->sink.size : writer->output.sink.size;
 }
 
 void stash_writer_close(stash_writer *writer)

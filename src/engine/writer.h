@@ -1,8 +1,10 @@
-/* A Writer. Everything goes to a staged file, which a commit publishes. To add to a target, whether
- * by appending or after a commit, its content is first copied into a new staged file. */
+/* A Writer. For any format but our own, everything goes to a staged file, which a commit publishes.
+ * To add to a target, whether by appending or after a commit, its content is first copied into a
+ * new staged file. */
 #ifndef STASH_ENGINE_WRITER_H
 #define STASH_ENGINE_WRITER_H
 
+#include "engine/appender.h"
 #include "engine/encoder.h"
 #include "engine/part.h"
 
@@ -16,8 +18,9 @@ struct stash_writer {
     stash_run run;
     uint64_t fork_generation;
     bool has_failed;
-    bool may_replace; /* the target, at the next commit */
-    bool adds;        /* to what the target holds */
+    stash_appender *appender; /* for a .stash, instead of all up to the item */
+    bool may_replace;         /* the target, at the next commit */
+    bool adds;                /* to what the target holds */
     stash_keys keys;
 
     stash_part *old;     /* the target being added to */
@@ -25,6 +28,7 @@ struct stash_writer {
 
     /* The item being written: */
     bool is_streaming;
+    bool is_named;
     stash_item_frame item;
     stash_arena item_arena;
     uint64_t item_start;
@@ -32,6 +36,11 @@ struct stash_writer {
 };
 
 stash_status stash_writer_check_usable(const stash_writer *writer, stash_error *err);
+/* Its metadata, and what its records are read as by default. Only a .stash keeps the latter. */
+stash_status stash_writer_describe(stash_writer *writer, const stash_value *metadata,
+                                   const char *default_field, double default_pad, stash_error *err);
+/* How many items it has. */
+uint64_t stash_writer_count(const stash_writer *writer);
 /* Makes `output` ready for an item. */
 stash_status stash_writer_prepare(stash_writer *writer, stash_error *err);
 /* Ends the writer if `status` may have left its file in an unknown state. Passes it on. */

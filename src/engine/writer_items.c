@@ -14,17 +14,18 @@ static stash_status name_item(stash_writer *writer, const char *key, size_t key_
                               stash_error *err)
 {
     char number[24];
+    writer->is_named = key != NULL;
     if (!key) {
-        size_t position =
-            writer->format->writer->has_keys ? writer->output.count : writer->keys.count;
-        key_size = (size_t)snprintf(number, sizeof number, "%zu", position);
+        key_size = (size_t)snprintf(number, sizeof number, "%" PRIu64, stash_writer_count(writer));
         key = number;
     }
     STASH_TRY(stash_check_limit(STASH_LIMIT_KEY, key_size, writer->path, err));
     writer->item.key = (stash_text){stash_arena_copy(&writer->item_arena, key, key_size), key_size};
     if (!writer->item.key.data)
         return stash_fail_memory(err);
-    if (stash_writer_contains(writer, key, key_size))
+    bool is_there;
+    STASH_TRY(stash_writer_contains(writer, key, key_size, &is_there, err));
+    if (is_there)
         return stash_fail(err, STASH_INVALID, "%s: it already has the key \"%.*s\"", writer->path,
                           STASH_SHOW(writer->item.key));
     return STASH_OK;
@@ -44,7 +45,10 @@ static stash_status begin_item(stash_writer *writer, const char *key, size_t key
     STASH_TRY(stash_writer_prepare(writer, err));
     STASH_TRY(name_item(writer, key, key_size, err));
     writer->item_start = writer->output.sink.size;
-    if (!writer->encoder.collects)
+    if (writer->appender)
+        STASH_TRY(stash_chunker_begin(&writer->appender->chunker, item->type, item->rank,
+                                      item->shape, err));
+    else if (!writer->encoder.collects)
         STASH_TRY(writer->format->writer->begin(&writer->output, item, err));
     writer->is_streaming = true;
     return STASH_OK;
@@ -57,21 +61,43 @@ static stash_status put_collected(stash_writer *writer, stash_error *err)
     STASH_TRY(stash_array_describe(&array, item->type, item->rank, item->shape, writer->path, err));
     array.data = writer->encoder.waiting.data;
     writer->encoder.waiting.size = 0;
-    return writer->format->writer->put(&writer->output, item, &array, err);
+    const stash_format_writer *format = writer->format->writer;
+    return format->put ? format->put(&writer->output, item, &array, err)
+                       : format->put_value(&writer->output, item->key,
+                                           &(stash_value){STASH_KIND_ARRAY, .array = &array}, err);
+}
+
+static stash_status count_item(stash_writer *writer, stash_error *err)
+{
+    size_t position;
+    bool is_new;
+    writer->is_streaming = false;
+    if (writer->appender)
+        return stash_appender_end(writer->appender, writer->item.key, writer->is_named, err);
+    writer->output.count++;
+    return stash_keys_add(&writer->keys, writer->item.key, &position, &is_new, err);
+}
+
+static stash_status encode(stash_writer *writer, const uint8_t *data, size_t size, stash_error *err)
+{
+    return writer->appender ? stash_chunker_add(&writer->appender->chunker, data, size, err)
+                            : stash_encode(&writer->encoder, data, size, err);
 }
 
 static stash_status end_item(stash_writer *writer, stash_error *err)
 {
-    size_t position;
-    bool is_new;
+    stash_appender *a = writer->appender;
+    if (a) {
+        stash_appender_begin(a, writer->item.key, writer->is_named);
+        STASH_TRY(
+            stash_chunker_end(&a->chunker, writer->item.rank, writer->item.shape, &a->head, err));
+        return count_item(writer, err);
+    }
     STASH_TRY(stash_encode_end(&writer->encoder, err));
     STASH_TRY(writer->encoder.collects
                   ? put_collected(writer, err)
                   : writer->format->writer->end(&writer->output, &writer->item, err));
-    STASH_TRY(stash_keys_add(&writer->keys, writer->item.key, &position, &is_new, err));
-    writer->output.count++;
-    writer->is_streaming = false;
-    return STASH_OK;
+    return count_item(writer, err);
 }
 
 void stash_writer_stream_cancel(stash_writer *writer)
@@ -110,11 +136,43 @@ static stash_status put(stash_writer *writer, const char *key, size_t key_size,
     return end_item(writer, err);
 }
 
+static stash_status put_value(stash_writer *writer, const char *key, size_t key_size,
+                              const stash_value *given, stash_error *err)
+{
+    stash_appender *a = writer->appender;
+    stash_value value;
+    stash_arena_free(&writer->item_arena);
+    STASH_TRY(stash_input_value(writer->path, given, true, &writer->item_arena, &value, err));
+    STASH_TRY(stash_writer_prepare(writer, err));
+    STASH_TRY(name_item(writer, key, key_size, err));
+    if (a)
+        stash_appender_begin(a, writer->item.key, writer->is_named);
+    STASH_TRY(
+        a ? stash_chunker_put(&a->chunker, &value, &a->head, err)
+          : writer->format->writer->put_value(&writer->output, writer->item.key, &value, err));
+    return count_item(writer, err);
+}
+
+stash_status stash_writer_put_value(stash_writer *writer, const char *key, size_t key_size,
+                                    const stash_value *value, stash_error *err)
+{
+    STASH_TRY(check_state(writer, false, err));
+    if (stash_writer_takes_records(writer))
+        return drop_item(writer, put_value(writer, key, key_size, value, err));
+    if (stash_value_kind(value) != STASH_KIND_ARRAY)
+        return stash_fail(
+            err, STASH_UNSUPPORTED,
+            "%s: %s holds only arrays; pick one field of each record, or write a .stash",
+            writer->path, writer->format->name);
+    return drop_item(writer, put(writer, key, key_size, value->array, err));
+}
+
 stash_status stash_writer_put(stash_writer *writer, const char *key, size_t key_size,
                               const stash_array *array, stash_error *err)
 {
-    STASH_TRY(check_state(writer, false, err));
-    return drop_item(writer, put(writer, key, key_size, array, err));
+    return stash_writer_put_value(writer, key, key_size,
+                                  &(stash_value){STASH_KIND_ARRAY, .array = (stash_array *)array},
+                                  err);
 }
 
 stash_status stash_writer_stream_begin(stash_writer *writer, const char *key, size_t key_size,
@@ -135,25 +193,6 @@ static int kind_of(stash_dtype dtype)
     return stash_is_complex(dtype) ? 3 : stash_is_float(dtype) ? 2 : stash_is_integer(dtype);
 }
 
-/* Wrapping changes a value by far more than float64 rounds it. */
-static bool integers_fit(const uint8_t *in, const stash_type *from, stash_dtype to, size_t count)
-{
-    const stash_kernels *kernels = stash_kernels_get();
-    uint64_t cast[CAST_BLOCK / 8];
-    double before[STASH_COUNT_OF(cast)];
-    double after[STASH_COUNT_OF(cast)];
-    for (size_t done = 0; done < count; done += STASH_COUNT_OF(cast)) {
-        size_t block = stash_min(STASH_COUNT_OF(cast), count - done);
-        stash_cast_with(kernels, before, STASH_FLOAT64, in + done * from->size, from->dtype, block);
-        stash_cast_with(kernels, cast, to, in + done * from->size, from->dtype, block);
-        stash_cast_with(kernels, after, STASH_FLOAT64, cast, to, block);
-        for (size_t i = 0; i < block; i++)
-            if (before[i] != after[i])
-                return false;
-    }
-    return true;
-}
-
 static stash_status check_block(const stash_writer *writer, const stash_array *block,
                                 const stash_type *from, uint64_t *bytes, stash_error *err)
 {
@@ -169,7 +208,7 @@ static stash_status check_block(const stash_writer *writer, const stash_array *b
                           stash_show_shape(item->shape + 1, item->rank - 1).text);
     STASH_TRY(stash_input_size(writer->path, block, from, bytes, err));
     if (from->dtype != to->dtype && stash_is_integer(to->dtype) &&
-        !integers_fit(block->data, from, to->dtype, *bytes / from->size))
+        !stash_integers_fit(block->data, from, to->dtype, *bytes / from->size))
         return stash_fail(err, STASH_INVALID, "%s: a block of %s holds a value that %s cannot",
                           writer->path, from->name, to->name);
     return STASH_OK;
@@ -180,14 +219,14 @@ static stash_status encode_block(stash_writer *writer, const uint8_t *data, uint
 {
     const stash_type *to = writer->item.type;
     if (from->dtype == to->dtype)
-        return stash_encode(&writer->encoder, data, bytes, err);
+        return encode(writer, data, bytes, err);
     uint8_t cast[CAST_BLOCK * 16];
     size_t count = bytes / from->size;
     for (size_t done = 0; done < count; done += CAST_BLOCK) {
         size_t block = stash_min(CAST_BLOCK, count - done);
         stash_cast_with(stash_kernels_get(), cast, to->dtype, data + done * from->size, from->dtype,
                         block);
-        STASH_TRY(stash_encode(&writer->encoder, cast, block * to->size, err));
+        STASH_TRY(encode(writer, cast, block * to->size, err));
         STASH_TRY(stash_run_poll(&writer->run, done, count, err));
     }
     return STASH_OK;

@@ -52,6 +52,7 @@ typedef struct lister {
     stash_part *part;
     stash_buffer window;
     uint64_t window_start;
+    bool is_last_damaged;
     stash_error *err;
 } lister;
 
@@ -117,6 +118,7 @@ static stash_status list_record(lister *l, uint64_t *offset)
     if (!stash_buffer_append_le(part->state, *offset, sizeof *offset))
         return stash_fail_memory(l->err);
     stash_status status = skip_object(l, offset);
+    l->is_last_damaged = status != STASH_OK;
     if (status != STASH_OK)
         stash_error_append(l->err, " (item \"%.*s\")",
                            STASH_SHOW(stash_keys_at(&part->keys, part->count - 1)));
@@ -141,15 +143,17 @@ static stash_status ark_open(stash_part *part, const stash_probe *probe, stash_e
                    ? STASH_OK
                    : stash_fail_memory(err);
     }
-    lister l = {.part = part, .err = err};
+    stash_error why;
+    lister l = {.part = part, .err = &why};
     stash_status status = STASH_OK;
     while (status == STASH_OK && offset < probe->size) {
         status = list_record(&l, &offset);
         if (status == STASH_OK && probe->worker)
-            status = stash_worker_poll(probe->worker, err);
+            status = stash_worker_poll(probe->worker, &why);
     }
     stash_buffer_free(&l.window);
-    return status;
+    return status == STASH_OK ? status
+                              : stash_part_end_listing(part, probe, l.is_last_damaged, &why, err);
 }
 
 static stash_status locate_text(const stash_part *part, stash_locator *locator, uint64_t offset,

@@ -8,6 +8,7 @@
 #include "base/pool.h"
 #include "base/value.h"
 #include "codecs/npy_header.h"
+#include "containers/sealed.h"
 #include "io/file.h"
 #include "io/sink.h"
 
@@ -19,6 +20,7 @@ typedef enum stash_codec {
     /* These give rows rather than bytes: */
     STASH_CODEC_LILCOM,
     STASH_CODEC_KALDI,  /* `detail` is its stash_kaldi_header */
+    STASH_CODEC_CHUNKS, /* by `chunks` */
     STASH_CODEC_MEMORY, /* `detail` is the values */
     STASH_CODEC_FOREIGN /* by the format's read_rows */
 } stash_codec;
@@ -42,10 +44,7 @@ typedef enum stash_order {
     STASH_ORDER_NIBBLES       /* as rows, two items to a byte, the earlier in the low bits */
 } stash_order;
 
-typedef struct stash_block {
-    uint64_t offset;
-    uint64_t size;
-} stash_block;
+typedef stash_extent stash_block; /* most formats leave out its checksum */
 
 /* The runs of bytes, each decoding to `block_rows` rows, that an array is cut into. They may lie
  * past the end of a damaged file. */
@@ -57,6 +56,37 @@ typedef struct stash_blocks {
     uint64_t table_offset;
     uint64_t base;
 } stash_blocks;
+
+/* As a .stash numbers them. */
+typedef enum stash_packing {
+    STASH_PACKING_INLINE,
+    STASH_PACKING_NONE,
+    STASH_PACKING_ZSTD,
+    STASH_PACKING_GRID,
+    STASH_PACKING_LILCOM_PLAIN,
+    STASH_PACKING_LILCOM_FUSED
+} stash_packing;
+
+/* An array's checksummed chunks, which lie end to end. */
+typedef struct stash_chunks {
+    stash_sealed sealed;
+    stash_packing packing;
+    int exponent;  /* of a grid's step */
+    uint64_t rows; /* in each but the last */
+    uint64_t size; /* of those rows, decoded */
+    /* For each: where it ends, in `end_width` bytes, and its checksum. */
+    size_t end_width;
+    const uint8_t *table; /* or NULL, and it is the region */
+    stash_region region;
+} stash_chunks;
+
+/* Of bytes that are really a pickle. */
+typedef enum stash_pickling {
+    STASH_NO_PICKLE,
+    STASH_PICKLE,
+    STASH_PICKLE_EXACT, /* with nothing after it */
+    STASH_PICKLE_GZIPPED
+} stash_pickling;
 
 /* The format has checked that all of it lies within the chunk, and the chunk within the file. */
 typedef struct stash_stored {
@@ -70,6 +100,10 @@ typedef struct stash_stored {
     uint64_t block_rows; /* that decode together; 0 if any range of rows can be had */
     const stash_blocks *blocks;
     const void *detail;
+    const stash_chunks *chunks;
+    const uint64_t *strides;     /* of values in memory, in bytes; NULL for C order */
+    struct stash_window *window; /* the part of it that is the item; NULL for all */
+    stash_pickling pickling;
 } stash_stored;
 
 /* ---- Opening ---- */
@@ -89,6 +123,8 @@ typedef struct stash_hints {
     const char *table_key;
     bool may_be_growing; /* so a partial last row is not damage */
     bool packed_float4;
+    bool salvages;
+    bool is_target;  /* of references, which ask for items by key */
     bool by_address; /* items will be asked for by address, so need not be listed */
     /* The series of numbered files in its folder, as in "shar/features.*.tar"; NULL ends it. */
     const char *const *siblings;
@@ -126,8 +162,13 @@ typedef struct stash_part {
     size_t table_items;   /* with no key asked for, a Table is made of this many first items */
     bool is_whole_table;  /* open has used the hints' table_key to choose those items */
     bool normalizes;
+    const char *default_field; /* of its records */
+    double default_pad;        /* of that field */
+    uint64_t
+        identity; /* if not 0: its items only ever grow in number, for as long as it has this */
     const stash_repeat *repeats;
-    bool is_numbered; /* its items have no keys, and take their positions in the Store */
+    const stash_error *unlisted; /* damage beyond the items listed, which may hide more; or NULL */
+    bool is_numbered;            /* its items have no keys, and take their positions in the Store */
     void *state;
 } stash_part;
 
@@ -149,10 +190,12 @@ typedef struct stash_reference {
     bool is_beside;     /* relative to the referring file, not to the working folder */
     stash_text key;     /* no data: the file's one array */
     stash_text address; /* instead of a key: its place, in the format's own terms */
+    const void *detail; /* or its place, as a struct of that format's */
     stash_hints hints;
-    bool is_transient; /* one of many small files, to be closed after the call */
-    bool is_optional;  /* a field that the record lacks if the file lacks the key */
-    stash_dtype dtype; /* that it is read as, unless the caller asks for another */
+    bool may_name_field; /* the key may be "ITEM#FIELD" */
+    bool is_transient;   /* one of many small files, to be closed after the call */
+    bool is_optional;    /* a field that the record lacks if the file lacks the key */
+    stash_dtype dtype;   /* that it is read as, unless the caller asks for another */
     stash_window *window;
     const uint64_t *shape; /* as the referring file states it; may be NULL */
     int rank;
@@ -165,6 +208,7 @@ typedef struct stash_leaf {
     const stash_stored *found;
     const stash_reference *reference;
     const stash_error *refusal; /* why it cannot be read, which leaves the other fields readable */
+    bool is_number;             /* if it turns out to be 0-d, it is a plain number */
 } stash_leaf;
 
 /* locate does no I/O. It answers STASH_FETCH with a range of its file, and is then asked again with
@@ -180,6 +224,7 @@ typedef struct stash_locator {
     stash_answer answer;
     stash_stored found;
     stash_reference reference;
+    stash_text key;     /* may be set by a format that does not list its keys */
     stash_value record; /* a tree whose arrays are leaves */
 } stash_locator;
 
@@ -219,8 +264,12 @@ typedef struct stash_format_writer {
     /* Instead of begin and end, for a format that encodes whole arrays by itself. */
     stash_status (*put)(stash_output *output, const stash_item_frame *item,
                         const stash_array *array, stash_error *err);
-    /* These two may be NULL. */
+    /* Or any value. */
+    stash_status (*put_value)(stash_output *output, stash_text key, const stash_value *value,
+                              stash_error *err);
+    /* These may be NULL. The first two come just before and after the file is published. */
     stash_status (*finish)(stash_output *output, stash_error *err);
+    stash_status (*published)(stash_output *output, stash_error *err);
     void (*free)(stash_output *output);
 } stash_format_writer;
 
@@ -233,9 +282,8 @@ struct stash_format {
     /* Its items are references that make one whole: all are followed on opening, and come in the
      * order of their files. In a folder it stands for the files beside it with this suffix. */
     const char *indexes_suffix;
-    bool only_by_name;         /* passed over in a folder */
-    const char *default_field; /* of its records */
-    double default_pad;        /* of that field */
+    bool only_by_name; /* passed over in a folder */
+    bool has_checksums;
     /* Whether a file of this name stands for all the data in its folder. May be NULL. */
     bool (*leads_folder)(const char *path);
     /* The key that another name for an item stands for. May be NULL. */
@@ -244,6 +292,13 @@ struct stash_format {
     int (*bid)(const stash_format *format, const stash_probe *probe);
     stash_status (*open)(stash_part *part, const stash_probe *probe, stash_error *err);
     stash_status (*locate)(const stash_part *part, stash_locator *locator, stash_error *err);
+    /* For a format that lists no keys, and reads its index where that lies; the engine checks the
+     * file before these and locate. `key_at` gives no data for an unnamed item, which `find` never
+     * finds. */
+    stash_status (*find)(const stash_part *part, stash_text key, size_t *index, bool *is_there,
+                         stash_error *err);
+    stash_status (*key_at)(const stash_part *part, size_t index, stash_arena *arena,
+                           stash_text *key, stash_error *err);
     stash_status (*read_rows)(const stash_stored *stored, uint64_t row, uint64_t rows, void *out,
                               size_t size, stash_error *err);
     void (*close)(stash_part *part); /* may be NULL; also runs after a failed open */
@@ -257,7 +312,8 @@ extern const stash_format stash_format_npy, stash_format_npz, stash_format_safet
     stash_format_fbin, stash_format_ibin, stash_format_u8bin, stash_format_i8bin,
     stash_format_f16bin, stash_format_bin, stash_format_offline_ivf, stash_format_raw,
     stash_format_llc, stash_format_lca, stash_format_ark, stash_format_scp, stash_format_hdf5,
-    stash_format_lhotse, stash_format_tar;
+    stash_format_lhotse, stash_format_tar, stash_format_stash, stash_format_indexed,
+    stash_format_pickle;
 
 /* By its name or one of its suffixes, with or without the dot. */
 stash_status stash_format_named(const char *name, const stash_format **format, stash_error *err);
@@ -282,6 +338,26 @@ stash_status stash_part_add_key(stash_part *part, stash_text key, stash_error *e
 /* The same for a text file, where a repeat is named by its lines. `lines` starts empty. */
 stash_status stash_part_add_line_key(stash_part *part, stash_text key, uint64_t line,
                                      stash_buffer *lines, stash_error *err);
+/* For a listing that damage has ended. The items so far stay readable if that cannot pass
+ * unnoticed: if the last of them is the damaged one, or they are asked for by key, or to salvage
+ * them. */
+stash_status stash_part_end_listing(stash_part *part, const stash_probe *probe,
+                                    bool is_last_damaged, const stash_error *why, stash_error *err);
+/* By any kind of key. Unnamed items go by their positions, of which the part's first is `first`. */
+stash_status stash_part_find(const stash_part *part, stash_text key, uint64_t first, size_t *index,
+                             bool *is_there, stash_error *err);
+/* The same for a format with `find`, whose file the caller answers for. */
+stash_status stash_part_search(const stash_part *part, stash_text key, uint64_t first,
+                               size_t *index, bool *is_there, stash_error *err);
+/* Makes `value` a leaf with a copy of this. */
+bool stash_value_set_leaf(stash_value *value, stash_arena *arena, const stash_leaf *leaf);
+/* A pickle in memory as a tree whose arrays are leaves there. `size` is cut to the pickle's own. */
+stash_status stash_locate_pickle(stash_file *file, uint64_t offset, const uint8_t *bytes,
+                                 size_t *size, const char *field, stash_arena *arena,
+                                 stash_value *record, stash_error *err);
+/* `count` of a stored array's chunks, from `first` on. */
+stash_status stash_chunks_at(const stash_stored *stored, uint64_t first, size_t count,
+                             stash_extent *chunks, stash_error *err);
 /* Answers STASH_FETCH. */
 stash_status stash_locator_fetch(stash_locator *locator, uint64_t offset, uint64_t size);
 /* For an npy of `size` bytes at `offset`, whose header it fetches. */

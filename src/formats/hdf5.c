@@ -2,6 +2,7 @@
  * an opaque scalar, or as runs of bytes whose number of rows is in one more dataset. */
 #include "formats/format.h"
 
+#include "base/limits.h"
 #include "containers/hdf5.h"
 
 static int hdf5_bid(const stash_format *format, const stash_probe *probe)
@@ -84,6 +85,22 @@ static stash_status locate_array(const stash_part *part, stash_locator *locator,
     return STASH_OK;
 }
 
+static stash_status locate_texts(const stash_part *part, stash_locator *locator, const char *name,
+                                 const stash_hdf5_dataset *dataset, stash_error *err)
+{
+    uint64_t count = dataset->rank > 0 ? dataset->shape[0] : 1;
+    STASH_TRY(stash_check_limit(STASH_LIMIT_HEADER, count, part->file->path, err));
+    stash_value *texts = stash_arena_alloc(locator->arena, count, sizeof *texts);
+    if (!texts)
+        return stash_fail_memory(err);
+    STASH_TRY(stash_hdf5_read_texts(part->file, name, locator->arena, texts, count, err));
+    locator->answer = STASH_RECORD;
+    locator->record = dataset->rank > 0
+                          ? (stash_value){STASH_KIND_LIST, .count = count, .children = texts}
+                          : *texts;
+    return STASH_OK;
+}
+
 static stash_status hdf5_locate(const stash_part *part, stash_locator *locator, stash_error *err)
 {
     const stash_reference *via = locator->via;
@@ -101,6 +118,8 @@ static stash_status hdf5_locate(const stash_part *part, stash_locator *locator, 
     }
     if (dataset->kind == STASH_HDF5_BYTE_RUNS)
         return locate_chunks(part, locator, dataset, err);
+    if (dataset->kind == STASH_HDF5_TEXTS)
+        return locate_texts(part, locator, name, dataset, err);
     bool must_be_lilcom = via && via->dtype == STASH_FLOAT32;
     if (dataset->kind == STASH_HDF5_OPAQUE && dataset->rank == 0 && dataset->is_plain) {
         bool is_other =

@@ -111,7 +111,8 @@ static stash_status add_field(stash_part *part, const stash_probe *probe, const 
     bool is_tar = strcmp(star, ".*.tar") == 0;
     bool is_lines = strcmp(star, ".*.jsonl") == 0 || strcmp(star, ".*.jsonl.gz") == 0;
     if (!stash_text_equal(stash_path_folder(series), stash_path_folder(probe->path)) ||
-        !(is_tar || is_lines) || stash_text_is(text, "cuts") || stash_text_is(text, "recording"))
+        !(is_tar || is_lines) || stash_text_is(text, "cuts") ||
+        stash_text_starts(text, "recording") || stash_text_is(text, "supervisions"))
         return STASH_OK;
     stash_shar_field *field = stash_arena_alloc(&part->arena, 1, sizeof *field);
     if (!field)
@@ -121,7 +122,7 @@ static stash_status add_field(stash_part *part, const stash_probe *probe, const 
     manifest->fields = field;
     stash_buffer path = {0};
     stash_status status =
-        !field->name || !stash_buffer_print(&path, "%.*s.%s%s", (int)(star - series), series,
+        !field->name || !stash_buffer_print(&path, "%.*s%s%s", (int)(star - series), series,
                                             manifest->shard, star + 2)
             ? stash_fail_memory(err)
         : is_tar ? STASH_OK
@@ -135,6 +136,8 @@ static stash_status lhotse_open(stash_part *part, const stash_probe *probe, stas
     stash_manifest *manifest = part->state = stash_arena_alloc(&part->arena, 1, sizeof *manifest);
     if (!manifest)
         return stash_fail_memory(err);
+    part->default_field = "features";
+    part->default_pad = -23.025850929940457; /* log(1e-10) */
     manifest->entries.dropped_name = "recording";
     manifest->entries.repeated_name = "storage_path";
     loader l = {part, probe->path, &manifest->entries};
@@ -142,14 +145,14 @@ static stash_status lhotse_open(stash_part *part, const stash_probe *probe, stas
     stash_buffer_free(&l.lines);
     STASH_TRY(status);
     const char *name = stash_path_name(probe->path);
-    size_t digits =
-        stash_text_starts(stash_text_of(name), "cuts.") ? strspn(name + 5, "0123456789") : 0;
-    if (digits == 0)
+    if (!stash_text_starts(stash_text_of(name), "cuts."))
         return STASH_OK;
-    manifest->shard = stash_arena_copy(&part->arena, name + 5, digits);
+    size_t digits = strspn(name + 5, "0123456789");
+    manifest->shard = stash_arena_copy(&part->arena, name + 4, digits > 0 ? digits + 1 : 0);
     if (!manifest->shard)
         return stash_fail_memory(err);
-    for (const char *const *series = probe->hints->siblings; series && *series; series++)
+    for (const char *const *series = probe->hints->siblings; digits > 0 && series && *series;
+         series++)
         STASH_TRY(add_field(part, probe, *series, err));
     return STASH_OK;
 }
@@ -172,8 +175,7 @@ static bool lhotse_leads_folder(const char *path)
 const stash_format stash_format_lhotse = {.name = "lhotse",
                                           .suffixes = {".jsonl", ".jsonl.gz", ".json", ".json.gz"},
                                           .only_by_name = true,
-                                          .default_field = "features",
-                                          .default_pad = -23.025850929940457, /* log(1e-10) */
+
                                           .leads_folder = lhotse_leads_folder,
                                           .bid = lhotse_bid,
                                           .open = lhotse_open,

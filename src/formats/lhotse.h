@@ -15,7 +15,8 @@ typedef struct stash_shar_field {
 
 typedef struct stash_manifest {
     stash_packed_json entries;
-    const char *shard; /* the "000000" of "cuts.000000.jsonl.gz", or NULL */
+    const char
+        *shard; /* the ".000000" of "cuts.000000.jsonl.gz"; empty for "cuts.jsonl"; or NULL */
     stash_shar_field *fields;
 } stash_manifest;
 

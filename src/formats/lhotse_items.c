@@ -64,7 +64,7 @@ static stash_status refer_to_tar(const reading *r, const char *field, stash_refe
     char *path = stash_arena_alloc(r->arena, size, 1);
     if (!path)
         return stash_fail_memory(r->err);
-    (void)snprintf(path, size, "%s.%s.tar", field, shard);
+    (void)snprintf(path, size, "%s%s.tar", field, shard);
     *reference = (stash_reference){
         .path = path, .is_beside = true, .key = r->id, .hints.format = &stash_format_tar};
     return strchr(field, '/') ? malformed(r, field) : STASH_OK;
@@ -204,13 +204,11 @@ static stash_status refer_trimmed(const reading *r, const stash_value *owner,
 static stash_status set_leaf(const reading *r, stash_value *value, const stash_reference *reference,
                              stash_status status)
 {
-    stash_leaf *leaf = stash_arena_alloc(r->arena, 1, sizeof *leaf);
-    if (leaf && status == STASH_OK)
-        leaf->reference = stash_arena_copy(r->arena, reference, sizeof *reference);
-    else if (leaf && status != STASH_NO_MEMORY)
-        leaf->refusal = stash_arena_copy(r->arena, r->err, sizeof *r->err);
-    *value = (stash_value){.kind = STASH_KIND_LEAF, .leaf = leaf};
-    return leaf && (leaf->reference || leaf->refusal) ? STASH_OK : stash_fail_memory(r->err);
+    stash_leaf leaf = {.reference = status == STASH_OK ? reference : NULL,
+                       .refusal = status == STASH_OK ? NULL : r->err};
+    return status != STASH_NO_MEMORY && stash_value_set_leaf(value, r->arena, &leaf)
+               ? STASH_OK
+               : stash_fail_memory(r->err);
 }
 
 /* If `value` is an array's manifest, and not that of an image or of audio. */
@@ -219,7 +217,7 @@ static stash_status make_leaf(const reading *r, const stash_value *owner, const 
 {
     if (!stash_value_find(storage_of(value), "storage_type") || stash_value_find(value, "width"))
         return STASH_OK;
-    stash_reference reference;
+    stash_reference reference = {0};
     return set_leaf(r, value, &reference, refer_trimmed(r, owner, value, field, &reference));
 }
 
@@ -233,7 +231,7 @@ static void set_member(stash_value *record, const char *name, stash_value value)
     stash_value *slot = member(record, name);
     if (!slot) {
         record->children[2 * record->count] =
-            (stash_value){STASH_KIND_TEXT, strlen(name), .text = name};
+            (stash_value){STASH_KIND_TEXT, .count = strlen(name), .text = name};
         slot = &record->children[2 * record->count++ + 1];
     }
     *slot = value;
@@ -283,6 +281,26 @@ static stash_status add_features(const reading *r, const stash_value *cut, stash
     return STASH_OK;
 }
 
+/* A mixed cut's are those of its tracks, each moved by its track's offset. */
+static void gather_supervisions(const stash_value *cut, double offset, stash_buffer *found)
+{
+    const stash_value *own = member(cut, "supervisions");
+    const stash_value *tracks = member(cut, "tracks");
+    double time;
+    for (size_t i = 0; i < stash_value_count(own); i++) {
+        stash_value *start = member(stash_value_at(own, i), "start");
+        if (offset != 0 && stash_value_as_number(start, &time))
+            stash_value_set_float(start, rint((time + offset) * 1e8) / 1e8);
+        stash_buffer_append(found, stash_value_at(own, i), sizeof *own);
+    }
+    for (size_t i = 0; i < stash_value_count(tracks); i++) {
+        const stash_value *track = stash_value_at(tracks, i);
+        (void)stash_value_as_number(member(track, "offset"), &time);
+        if (!stash_value_int(member(track, "mute")))
+            gather_supervisions(member(track, "cut"), offset + time, found);
+    }
+}
+
 static stash_status make_record(const reading *r, const stash_value *cut, size_t index,
                                 stash_value *record)
 {
@@ -297,9 +315,15 @@ static stash_status make_record(const reading *r, const stash_value *cut, size_t
     if (!record->children)
         return stash_fail_memory(r->err);
     STASH_TRY(add_features(r, cut, record));
-    const stash_value *supervisions = member(cut, "supervisions");
-    set_member(record, "supervisions",
-               supervisions ? *supervisions : (stash_value){STASH_KIND_LIST});
+    stash_buffer found = {0};
+    gather_supervisions(cut, 0, &found);
+    stash_value list;
+    const stash_value *supervisions = &list;
+    bool is_made = stash_value_set_children(&list, STASH_KIND_LIST, r->arena, &found);
+    stash_buffer_free(&found);
+    if (!is_made)
+        return stash_fail_memory(r->err);
+    set_member(record, "supervisions", list);
     for (size_t i = 0; i < custom_count; i++)
         set_member(record, stash_value_key_at(custom, i)->text, *stash_value_at(custom, i));
     for (const stash_shar_field *field = manifest->fields; field; field = field->next)

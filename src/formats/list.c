@@ -13,6 +13,8 @@ static const stash_format *const formats[] = {
     &stash_format_lca,         &stash_format_ark,
     &stash_format_scp,         &stash_format_hdf5,
     &stash_format_lhotse,      &stash_format_tar,
+    &stash_format_stash,       &stash_format_indexed,
+    &stash_format_pickle,
 };
 
 static bool has_suffix(const stash_format *format, const char *path)
@@ -79,6 +81,7 @@ const stash_format *stash_format_detect(const stash_probe *probe)
     }
     /* With a type given, any bytes are rows. That must not hide damage in a file named as another
      * format, so only a file with no other claim on it is raw. */
-    bool is_unclaimed = !best || (best == &stash_format_bin && best_bid == 1);
+    bool is_unclaimed =
+        !best || ((best == &stash_format_bin || best == &stash_format_indexed) && best_bid == 1);
     return is_unclaimed && hints->type ? &stash_format_raw : best;
 }

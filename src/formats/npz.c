@@ -285,7 +285,8 @@ static const stash_format_writer writer = {.state_size = sizeof(npz_state),
                                            .finish = npz_finish,
                                            .free = npz_free};
 
-const stash_format stash_format_npz = {.name = "npz",
+const stash_format stash_format_npz = {.has_checksums = true,
+                                       .name = "npz",
                                        .suffixes = {".npz"},
                                        .bid = npz_bid,
                                        .open = npz_open,

@@ -21,6 +21,7 @@ stash_status stash_stored_npy(stash_stored *stored, stash_arena *arena, stash_ch
                                  header->shape, err));
     stored->chunk = chunk;
     stored->start = header->size;
+    stored->pickling = header->is_pickle ? STASH_PICKLE : STASH_NO_PICKLE;
     /* With one long axis, both orders are the same bytes. */
     int long_axes = 0;
     for (int i = 0; i < header->rank; i++)
@@ -69,6 +70,60 @@ stash_status stash_part_add_line_key(stash_part *part, stash_text key, uint64_t 
                       part->file->path, STASH_SHOW(key), line_of(lines, first), line);
 }
 
+stash_status stash_part_end_listing(stash_part *part, const stash_probe *probe,
+                                    bool is_last_damaged, const stash_error *why, stash_error *err)
+{
+    bool may_go_on =
+        (is_last_damaged && part->count > 1) || probe->hints->is_target || probe->hints->salvages;
+    if (why->status == STASH_CORRUPT && may_go_on)
+        return (part->unlisted = stash_arena_copy(&part->arena, why, sizeof *why))
+                   ? STASH_OK
+                   : stash_fail_memory(err);
+    if (err)
+        *err = *why;
+    return why->status;
+}
+
+stash_status stash_part_find(const stash_part *part, stash_text key, uint64_t first, size_t *index,
+                             bool *is_there, stash_error *err)
+{
+    *is_there = stash_keys_find(&part->keys, key, index);
+    if (!*is_there && part->unlisted)
+        return stash_fail(err, STASH_CORRUPT, "%s", part->unlisted->message);
+    if (!part->format->find)
+        return STASH_OK;
+    STASH_TRY(stash_file_check(part->file, err));
+    return stash_part_search(part, key, first, index, is_there, err);
+}
+
+stash_status stash_part_search(const stash_part *part, stash_text key, uint64_t first,
+                               size_t *index, bool *is_there, stash_error *err)
+{
+    STASH_TRY(part->format->find(part, key, index, is_there, err));
+    uint64_t position;
+    if (*is_there || !stash_text_to_u64(key, 10, &position) ||
+        (key.size > 1 && key.data[0] == '0') || position - first >= part->count)
+        return STASH_OK;
+    stash_arena arena = {0};
+    *index = position - first;
+    stash_status status = part->format->key_at(part, *index, &arena, &key, err);
+    *is_there = status == STASH_OK && !key.data;
+    stash_arena_free(&arena);
+    return status;
+}
+
+bool stash_value_set_leaf(stash_value *value, stash_arena *arena, const stash_leaf *leaf)
+{
+    stash_leaf *copy = stash_arena_copy(arena, leaf, sizeof *leaf);
+    *value = (stash_value){STASH_KIND_LEAF, .leaf = copy};
+    if (copy && leaf->found)
+        return (copy->found = stash_arena_copy(arena, leaf->found, sizeof *leaf->found)) != NULL;
+    if (copy && leaf->reference)
+        return (copy->reference =
+                    stash_arena_copy(arena, leaf->reference, sizeof *leaf->reference)) != NULL;
+    return copy && (copy->refusal = stash_arena_copy(arena, leaf->refusal, sizeof *leaf->refusal));
+}
+
 stash_status stash_locator_fetch(stash_locator *locator, uint64_t offset, uint64_t size)
 {
     locator->answer = STASH_FETCH;
@@ -100,7 +155,9 @@ stash_status stash_block_at(const stash_stored *stored, uint64_t index, stash_bl
 {
     const stash_blocks *blocks = stored->blocks;
     stash_file *file = stored->chunk.file;
-    if (blocks->list)
+    if (stored->chunks)
+        STASH_TRY(stash_chunks_at(stored, index, 1, block, err));
+    else if (blocks->list)
         *block = blocks->list[index];
     else
         STASH_TRY(blocks->find(blocks, file, index, block, err));

@@ -187,7 +187,7 @@ stash_status stash_lhotse_reference(const char *type, const char *path, stash_te
                                     stash_arena *arena, stash_reference *reference,
                                     const char *subject, stash_error *err)
 {
-    typedef enum layout { FILES, ARCHIVE, MEMORY } layout;
+    typedef enum layout { FILES, ARCHIVE, KEYED, MEMORY } layout;
     static const struct {
         const char *name;
         const stash_format *format;
@@ -202,6 +202,8 @@ stash_status stash_lhotse_reference(const char *type, const char *path, stash_te
         {"chunked_lilcom_hdf5", &stash_format_hdf5, ARCHIVE},
         {"memory_lilcom", &stash_format_llc, MEMORY},
         {"memory_npy", &stash_format_npy, MEMORY},
+        {"memory_raw", &stash_format_pickle, MEMORY},
+        {"arraystash", &stash_format_stash, KEYED},
     };
     if (strstr(path, "://") || stash_text_starts(stash_text_of(path), "pipe:"))
         return stash_fail(err, STASH_UNSUPPORTED,
@@ -224,6 +226,11 @@ stash_status stash_lhotse_reference(const char *type, const char *path, stash_te
                           .dtype = strstr(type, "lilcom") ? STASH_FLOAT32 : STASH_AS_STORED};
     if (types[i].layout == MEMORY)
         return STASH_OK;
+    if (types[i].layout == KEYED) {
+        *reference = (stash_reference){
+            .path = path, .key = key, .may_name_field = true, .hints = reference->hints};
+        return STASH_OK;
+    }
     if (memchr(key.data, 0, key.size))
         return stash_fail(err, STASH_INVALID, "%s: a storage key cannot hold a NUL", subject);
     if (types[i].layout == ARCHIVE) {

@@ -48,7 +48,9 @@ static stash_status tar_open(stash_part *part, const stash_probe *probe, stash_e
     if (!part->state)
         return stash_fail_memory(err);
     listing l = {part, probe->worker};
-    STASH_TRY(stash_tar_each(part->file, add_member, &l, err));
+    stash_error why;
+    if (stash_tar_each(part->file, add_member, &l, &why) != STASH_OK)
+        return stash_part_end_listing(part, probe, false, &why, err);
     if (part->count == 0 && l.has_others && !probe->hints->format)
         return stash_fail(err, STASH_UNSUPPORTED, "%s: this tar holds no npy or llc file",
                           probe->path);

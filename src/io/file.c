@@ -127,7 +127,7 @@ static stash_status read_with(const stash_file *file, stash_handle handle, uint6
 static uint64_t digest(const uint8_t *bytes, size_t size)
 {
     uint64_t strands[4] = {0};
-    for (; size >= sizeof strands; bytes += sizeof strands, size -= sizeof strands) {
+    for (; size >= 32; bytes += 32, size -= 32) {
         for (size_t i = 0; i < 4; i++) {
             uint64_t mixed = (strands[i] ^ stash_load_le(bytes + 8 * i, 8)) * 0x9E3779B97F4A7C15U;
             strands[i] = mixed ^ mixed >> 32;
@@ -169,8 +169,9 @@ static stash_status compare(stash_file *file, stash_handle handle, const stash_f
                           " bytes after it was opened",
                           file->path, file->size, now->size);
     uint8_t head[STASH_HEAD_SIZE];
-    uint64_t fingerprint;
-    STASH_TRY(take_fingerprint(file, handle, head, &fingerprint, err));
+    uint64_t fingerprint = file->fingerprint;
+    if (!file->checks_itself)
+        STASH_TRY(take_fingerprint(file, handle, head, &fingerprint, err));
     if (fingerprint != file->fingerprint)
         return stash_fail(
             err, STASH_CORRUPT,
@@ -261,6 +262,19 @@ stash_status stash_file_check(stash_file *file, stash_error *err)
                                        : stash_fail_os(err, failure, file->path, "check");
     unpin(file);
     return status;
+}
+
+stash_status stash_file_catch_up(stash_file *file, stash_error *err)
+{
+    stash_handle handle;
+    stash_file_info now;
+    STASH_TRY(pin(file, &handle, err));
+    int failure = file->io.backend->restat(file->io.context, handle, &now);
+    unpin(file);
+    if (failure != 0)
+        return stash_fail_os(err, failure, file->path, "check");
+    file->size = stash_max(file->size, now.size);
+    return STASH_OK;
 }
 
 stash_status stash_file_read(stash_file *file, uint64_t offset, size_t size, void *out,

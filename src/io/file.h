@@ -29,6 +29,7 @@ typedef struct stash_file {
     _Atomic uint64_t stamp;
     uint64_t serial;
     atomic_bool mappable;
+    bool checks_itself; /* its content has checksums, and parts of it change while it is open */
     _Atomic(stash_mapping *) mappings[2]; /* by stash_access */
     /* Guarded by the lock: */
     stash_handle handle;
@@ -46,6 +47,9 @@ void stash_file_close(stash_file *file);
 
 /* Fails if the file has been cut, replaced or rewritten. Growing or being touched is no change. */
 stash_status stash_file_check(stash_file *file, stash_error *err);
+
+/* Takes in any growth since it was opened. Only before it is mapped or shared. */
+stash_status stash_file_catch_up(stash_file *file, stash_error *err);
 
 typedef struct stash_read {
     stash_file *file;

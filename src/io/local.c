@@ -228,6 +228,7 @@ const stash_backend *stash_backend_local(void)
         .publish = stash_local_publish,
         .discard = stash_local_discard,
         .extend = stash_local_extend,
+        .remove = stash_local_remove,
         .make_folder = stash_local_make_folder,
     };
     return &local;

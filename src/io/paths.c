@@ -20,6 +20,11 @@ const char *stash_path_join(stash_arena *arena, const char *folder, const char *
     return join(arena, !folder || path[0] == '/' ? "" : folder, path, "");
 }
 
+const char *stash_path_add_suffix(stash_arena *arena, const char *path, const char *suffix)
+{
+    return join(arena, "", path, suffix);
+}
+
 const char *stash_path_name(const char *path)
 {
     const char *slash = strrchr(path, '/');

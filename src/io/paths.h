@@ -8,6 +8,7 @@
 
 /* `path` itself if it is absolute or `folder` is NULL or empty; NULL if memory runs out. */
 const char *stash_path_join(stash_arena *arena, const char *folder, const char *path);
+const char *stash_path_add_suffix(stash_arena *arena, const char *path, const char *suffix);
 const char *stash_path_name(const char *path);
 /* With its final slash; empty for a bare name. */
 stash_text stash_path_folder(const char *path);

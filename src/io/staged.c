@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -69,8 +70,9 @@ static int claim(const staged_file *file)
     /* The last holder may have published it between our open and our lock. */
     if (stat(path, &named) != 0 || named.st_ino != ours.st_ino)
         return EAGAIN;
+    /* libhdf5's lock is of the other kind, and its writers must keep out too. */
     if (file->published)
-        return 0;
+        return flock(file->fd, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK ? EBUSY : 0;
     /* Or been killed while publishing by link, so that these are the target's bytes. */
     if (ours.st_nlink > 1)
         return unlink(file->temporary) == 0 ? EAGAIN : errno;
@@ -186,6 +188,15 @@ static int sync_folder(const staged_file *file)
     int failure = fsync(folder) == 0 || errno == EINVAL ? 0 : errno;
     close(folder);
     return failure;
+}
+
+int stash_local_remove(void *context, const char *path)
+{
+    staged_file names;
+    int failure = choose_names(&names, path);
+    if (failure == 0 && unlink(names.target) != 0)
+        return errno == ENOENT ? 0 : errno;
+    return failure == 0 ? sync_folder(&names) : failure;
 }
 
 int stash_local_sync(void *context, stash_handle staged)

@@ -1,11 +1,13 @@
 #include "io/system.h"
 
 #include "base/checked.h"
+#include "base/random.h"
 #include "base/thread.h"
 
 #include <fnmatch.h>
 #include <limits.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -102,6 +104,13 @@ void stash_pages_free(void *pages, size_t size)
         spare_bytes += size;
     }
     trim_and_unlock(0);
+}
+
+uint64_t stash_unique_number(void)
+{
+    uint64_t number = 0;
+    (void)!getrandom(&number, sizeof number, GRND_NONBLOCK);
+    return number ^ stash_mix(stash_nanoseconds() ^ (uint64_t)getpid() << 40);
 }
 
 uint64_t stash_descriptor_limit(void)

@@ -10,6 +10,8 @@
 void *stash_pages_alloc(size_t *size);
 void stash_pages_free(void *pages, size_t size);
 
+/* Differs from every other call's, in any process. */
+uint64_t stash_unique_number(void);
 /* How many files the process may have open. */
 uint64_t stash_descriptor_limit(void);
 /* NULL if it has been removed, or memory runs out. */

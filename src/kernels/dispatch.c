@@ -1,6 +1,7 @@
 #include "kernels/kernels.h"
 
 #include "base/thread.h"
+#include "kernels/grid.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,8 +12,10 @@ static void choose(void)
 {
     const char *forced = getenv("ARRAYSTASH_SIMD");
     stash_kernels_fill_scalar(&chosen);
-    if (!forced || strcmp(forced, "scalar") != 0)
-        stash_kernels_fill_avx2(&chosen);
+    bool has_simd = (!forced || strcmp(forced, "scalar") != 0) && stash_kernels_fill_avx2(&chosen);
+    stash_kernels_fill_crc32c(&chosen, has_simd);
+    if (has_simd)
+        chosen.unpack_grid = stash_grid_avx2();
 }
 
 const stash_kernels *stash_kernels_get(void)

@@ -15,6 +15,8 @@ typedef void (*stash_kernel)(void *out, const void *in, size_t count);
 typedef void (*stash_unit_kernel)(void *out, const void *in, size_t count, size_t rows,
                                   size_t stride);
 
+struct stash_grid_groups;
+
 /* Every cast goes through float32, float64 or int64; see cast.c. */
 typedef struct stash_kernels {
     const char *tier;
@@ -29,6 +31,11 @@ typedef struct stash_kernels {
     /* These write past the CPU's caches, for a result too large to stay in them. */
     stash_kernel stream_copy;                          /* of `count` bytes */
     stash_kernel stream_to_float32[STASH_NUMERIC_END]; /* may be NULL */
+    /* Goes on from the CRC of the bytes before, which is 0 for none. */
+    uint32_t (*crc32c)(uint32_t crc, const void *data, size_t size);
+    /* NULL where there is no SIMD; see grid.h. */
+    void (*unpack_grid)(const struct stash_grid_groups *groups, uint32_t *integers,
+                        uint8_t *floats);
     /* NULL where there is no SIMD; see lilcom_lanes.h. */
     void (*parse_lanes)(stash_lanes *lanes);
     void (*rebuild_lanes)(stash_lanes *lanes, size_t row, uint8_t *const *out);
@@ -40,6 +47,11 @@ const stash_kernels *stash_kernels_get(void);
 void stash_kernels_fill_scalar(stash_kernels *kernels);
 /* Overwrites what it does faster; false, and no change, if this CPU lacks AVX2 or F16C. */
 bool stash_kernels_fill_avx2(stash_kernels *kernels);
+
+void stash_kernels_fill_crc32c(stash_kernels *kernels, bool may_use_simd);
+/* The items of a strided array, in C order. Strides are in bytes. */
+void stash_copy_strided(uint8_t *out, const uint8_t *in, const uint64_t *shape,
+                        const uint64_t *strides, int rank, size_t item_size);
 
 /* Scales a row as faiss.normalize_L2 does: one whose sum of squares is 0 or NaN stays as it is. */
 void stash_unit_float64(void *row, size_t count);

@@ -129,6 +129,12 @@ static int fault_extend(void *context, const char *path, stash_handle *staged, u
     return error ? error : LOCAL->extend(NULL, path, staged, size);
 }
 
+static int fault_remove(void *context, const char *path)
+{
+    int error = injected(context);
+    return error ? error : LOCAL->remove(NULL, path);
+}
+
 static int fault_make_folder(void *context, const char *path)
 {
     int error = injected(context);
@@ -156,6 +162,7 @@ const stash_backend *fault_backend(void)
         .publish = fault_publish,
         .discard = fault_discard,
         .extend = fault_extend,
+        .remove = fault_remove,
         .make_folder = fault_make_folder,
     };
     return &backend;

@@ -152,10 +152,28 @@ uint8_t *read_file(const char *path, size_t *size)
     FILE *file = fopen(path, "rb");
     if (!file || fseek(file, 0, SEEK_END) != 0)
         abort();
-    *size = (size_t)ftell(file);
+    long end = ftell(file);
+    if (end < 0)
+        abort();
+    *size = (size_t)end;
     uint8_t *bytes = malloc(*size + 1);
     if (!bytes || fseek(file, 0, SEEK_SET) != 0 || fread(bytes, 1, *size, file) != *size)
         abort();
     fclose(file);
     return bytes;
+}
+
+const char *key_at(const stash_store *store, int64_t position)
+{
+    static char key[256];
+    size_t size;
+    OK(stash_store_key(store, position, key, sizeof key, &size, &err));
+    return key;
+}
+
+bool writer_has(stash_writer *writer, const char *key)
+{
+    bool is_there;
+    OK(stash_writer_contains(writer, key, strlen(key), &is_there, &err));
+    return is_there;
 }

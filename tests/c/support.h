@@ -40,6 +40,10 @@ uint8_t *read_file(const char *path, size_t *size);
 size_t count_files(void);
 size_t count_descriptors(void);
 
+/* Good until the next call. */
+const char *key_at(const stash_store *store, int64_t position);
+bool writer_has(stash_writer *writer, const char *key);
+
 /* Tables in the tests hold this at each place, which any float type but the 8-bit ones can. */
 float cell(uint64_t row, uint64_t column);
 /* Rows from `first` on, through the library's Writer, under the key "x". */

@@ -25,9 +25,11 @@ static void keys_come_in_file_order(void **state)
     int64_t position;
     int64_t lengths[3];
     assert_int_equal(stash_store_count(store), 3);
-    assert_string_equal(stash_store_key(store, 0, NULL), "m/a");
-    assert_string_equal(stash_store_key(store, -1, NULL), "step");
-    assert_null(stash_store_key(store, 3, NULL));
+    assert_string_equal(key_at(store, 0), "m/a");
+    assert_string_equal(key_at(store, -1), "step");
+    char key[8];
+    size_t key_size;
+    FAILS(STASH_OUT_OF_RANGE, "3", stash_store_key(store, 3, key, sizeof key, &key_size, &err));
     assert_int_not_equal(stash_store_fingerprint(store, 2), stash_store_fingerprint(store, 3));
     assert_int_equal(stash_store_fingerprint(store, 4), stash_store_fingerprint(store, 3));
     OK(stash_store_index(store, "m/b", 3, &position, &err));
@@ -49,7 +51,7 @@ static void keys_come_in_file_order(void **state)
     stash_open_options options = {.struct_size = sizeof options, .prefix = "m/"};
     OK(stash_store_open(&store, "m.safetensors", &options, &err));
     assert_int_equal(stash_store_count(store), 2);
-    assert_string_equal(stash_store_key(store, 1, NULL), "b");
+    assert_string_equal(key_at(store, 1), "b");
     stash_store_close(store);
 }
 
@@ -138,7 +140,7 @@ static void an_index_refers_to_its_shards(void **state)
     write_safetensors("10.safetensors",
                       "{\"y\":{\"dtype\":\"U8\",\"shape\":[],\"data_offsets\":[0,1]}}", "y", 1);
     OK(stash_store_open(&store, ".", NULL, &err));
-    assert_string_equal(stash_store_key(store, 0, NULL), "x");
+    assert_string_equal(key_at(store, 0), "x");
     assert_true(stash_value_float(stash_value_find(stash_store_metadata(store), "total_size")) ==
                 1500);
     stash_array array;
@@ -207,7 +209,7 @@ static void memory_and_functions_are_sources(void **state)
     stash_store *store;
     stash_array array;
     OK(stash_store_open_sources(&store, sources, 2, NULL, &err));
-    assert_string_equal(stash_store_key(store, 1, NULL), "1");
+    assert_string_equal(key_at(store, 1), "1");
     OK(stash_store_view(store, 0, NULL, &array, NULL, &err));
     assert_ptr_equal(array.data, tiny_npy + sizeof tiny_npy - 3);
     stash_array_release(&array);

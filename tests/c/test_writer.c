@@ -39,14 +39,14 @@ static void only_what_is_committed_appears(void **state)
     FAILS(STASH_INVALID, "cannot name", stash_writer_put(writer, "../a", 4, &block, &err));
     OK(stash_writer_commit(writer, &err));
     OK(stash_writer_put(writer, NULL, 0, &block, &err));
-    assert_true(stash_writer_contains(writer, "1", 1));
+    assert_true(writer_has(writer, "1"));
     stash_writer_close(writer);
     expect_item("x.npz", 1, numbers, 16);
     assert_int_equal(count_files(), 1);
     FAILS(STASH_EXISTS, "x.npz", stash_writer_open(&second, "x.npz", NULL, &err));
 
     writer = start("x.npz", STASH_APPEND);
-    assert_true(stash_writer_contains(writer, "a", 1));
+    assert_true(writer_has(writer, "a"));
     OK(stash_writer_put(writer, "b", 1, &(stash_array){"hey", .type_name = "S3"}, &err));
     OK(stash_writer_commit(writer, &err));
     stash_writer_close(writer);

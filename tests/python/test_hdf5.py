@@ -71,11 +71,11 @@ def test_datasets_are_tables(rows):
     assert not st.open("x.h5").view("plain").flags.writeable
 
 
-def test_what_is_no_array_is_refused(rows):
+def test_strings_are_text_and_other_files_are_not_followed(rows):
     store = st.open("x.h5")
     assert "outside" not in store
-    with pytest.raises(st.UnsupportedError, match='x.h5.*vary in length.*"words"'):
-        store["words"]
+    with h5py.File("x.h5") as file:
+        assert store["words"] == file["words"].asstr()[:].tolist()
 
 
 def test_threads_and_forks_beside_h5py(rows):

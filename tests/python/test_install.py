@@ -12,7 +12,7 @@ import pytest
 from helpers import ROOT, run
 
 TOOLS = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-OPTIONAL = ["LIBYAML", "LIBURING", "HDF5"]
+OPTIONAL = ["LIBYAML", "LIBURING", "HDF5", "ZSTD"]
 
 
 @pytest.fixture(scope="module")

@@ -193,7 +193,7 @@ for kind in set(ours.available_storage_backends()) - {"memory_raw"}:
 np.save(file := io.BytesIO(), np.arange(4))
 print(ours.MemoryNpyReader().read(file.getvalue(), 3))
 """)
-    assert printed == "18 " * 9 + "[3]\n"
+    assert printed == "18 " * 10 + "[3]\n"
 
 
 def test_install_speeds_up_a_whole_recipe():

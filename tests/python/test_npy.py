@@ -161,10 +161,10 @@ def test_bad_headers(change):
         st.open("bad.npy")
 
 
-def test_an_object_array_is_refused_and_its_neighbours_still_read():
-    np.savez("x.npz", objects=np.array([{}, 1], object), numbers=np.arange(3))
+def test_an_object_of_another_class_is_refused_and_its_neighbours_still_read():
+    np.savez("x.npz", objects=np.array([{}, io.BytesIO], object), numbers=np.arange(3))
     store = st.open("x.npz")
-    with pytest.raises(st.UnsupportedError, match='x.npz.*objects.*"objects"'):
+    with pytest.raises(st.UnsupportedError, match='x.npz.*BytesIO.*"objects"'):
         store["objects"]
     assert_same(store["numbers"], np.arange(3))
 

@@ -20,6 +20,7 @@ from arraystash.compat.lhotse._readers import (
     MemoryRawReader,
     NumpyFilesReader,
     NumpyHdf5Reader,
+    StashReader,
 )
 from arraystash.compat.lhotse._registry import (
     HDF5_STORAGE_BACKENDS,
@@ -59,6 +60,7 @@ from arraystash.compat.lhotse._writers import (
     MemoryRawWriter,
     NumpyFilesWriter,
     NumpyHdf5Writer,
+    StashWriter,
 )
 
 __all__ = [
@@ -94,6 +96,8 @@ __all__ = [
     "NumpyFilesWriter",
     "NumpyHdf5Reader",
     "NumpyHdf5Writer",
+    "StashReader",
+    "StashWriter",
     "StorageBackendInfo",
     "available_storage_backends",
     "check_h5py_installed",

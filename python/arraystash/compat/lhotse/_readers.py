@@ -112,6 +112,10 @@ class KaldiReader(_StoredReader):
     name = _type = "kaldiio"
 
 
+class StashReader(_StoredReader):
+    name = _type = "arraystash"
+
+
 class _MemoryReader(_Reader):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._open("", kwargs)

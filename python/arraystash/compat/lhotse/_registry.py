@@ -41,11 +41,11 @@ def _has_hdf5() -> bool:
 
 
 def install() -> None:
-    """Takes over lhotse's built-in storage types, in this process and those forked from it."""
+    """Takes over lhotse's storage types and adds "arraystash", here and in forked processes."""
     theirs = from_lhotse("features.io")
     if theirs is None:
         raise ImportError("install() needs lhotse: pip install lhotse")
-    left = {"shar", "memory_raw", *(() if _has_hdf5() else HDF5_STORAGE_BACKENDS)}
+    left = {"shar", *(() if _has_hdf5() else HDF5_STORAGE_BACKENDS)}
     theirs.READER_BACKENDS.update({n: c for n, c in _OUR_READERS.items() if n not in left})
     theirs.WRITER_BACKENDS.update({n: c for n, c in _OUR_WRITERS.items() if n not in left})
     theirs.FeaturesReader.register(FeaturesReader)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+import arraystash
 from arraystash import _arrays, _native
 from arraystash._arrays import Described
 from arraystash._reader import encode_key
@@ -26,6 +27,13 @@ from arraystash.compat.lhotse._base import (
 )
 
 _MODES = {"x": 0, "w-": 0, "w": 1, "a": 2, "r+": 2}
+
+
+def _mode_number(mode: str) -> int:
+    number = _MODES.get(mode.replace("b", ""))
+    if number is None:
+        raise ValueError(f'mode must be "w", "a" or "x", not {mode!r}')
+    return number
 
 
 def _describe(storage_type: str, value: NumpyArray) -> Described:
@@ -87,9 +95,7 @@ class _ArchiveWriter(FeaturesWriter):
     def _open(
         self, path: Path, mode: str, tick_power: int = -5, chunk_size: int = 0, method: int = 0
     ) -> None:
-        number = _MODES.get(mode.replace("b", ""))
-        if number is None:
-            raise ValueError(f'mode must be "w", "a" or "x", not {mode!r}')
+        number = _mode_number(mode)
         name = os.fsencode(path if "://" in os.fspath(path) else pathlib.Path(path))
         self._handle, name = _native.storage_writer_open(
             self._type, name, number, tick_power, chunk_size, method
@@ -130,6 +136,10 @@ class LilcomChunkyWriter(_ArchiveWriter):
         if {kwargs.get("chunk_size", 500), self.CHUNK_SIZE} != {CHUNKY_FORMAT_CHUNK_SIZE}:
             raise ValueError("chunk_size must be 500: an lca file has no way to state another")
         self._open(storage_path, mode, tick_power)
+
+    def write(self, key: str, value: NumpyArray) -> str:
+        """The name is not stored, so it may be anything."""
+        return super().write(str(key), value)
 
 
 class NumpyHdf5Writer(_ArchiveWriter):
@@ -177,6 +187,45 @@ class KaldiWriter(_ArchiveWriter):
         self.compression_method = compression_method
         self.storage_dir = pathlib.Path(storage_path)
         self._open(storage_path, kwargs.get("mode", "w"), method=int(compression_method or 0))
+
+
+class StashWriter(FeaturesWriter):
+    """Writes a .stash. Floats are kept within 2 ** (tick_power - 1), or exactly with None."""
+
+    name = "arraystash"
+
+    def __init__(
+        self,
+        storage_path: Path,
+        tick_power: int | None = -5,
+        mode: str = "w",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        self.storage_path_ = pathlib.Path(os.fspath(storage_path).removesuffix(".stash") + ".stash")
+        self.tick_power = tick_power
+        max_error = None if tick_power is None else 2.0 ** (tick_power - 1)
+        # A manifest is written alongside, so a job that is killed must keep what it has stored.
+        if _mode_number(mode) == _MODES["w"]:
+            arraystash.create(self.storage_path_, "w").close()
+        refuses = _mode_number(mode) == _MODES["x"]
+        self._writer = arraystash.create(
+            self.storage_path_, "x" if refuses else "a", max_error=max_error
+        )
+
+    @property
+    def storage_path(self) -> str:
+        return str(self.storage_path_)
+
+    def write(self, key: str, value: NumpyArray) -> str:
+        self._writer[key] = value
+        return key
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def __exit__(self, exc_type: Any, exc_val: Any, exc_tb: Any) -> None:
+        self._writer.__exit__(exc_type, exc_val, exc_tb)
 
 
 class _MemoryWriter(FeaturesWriter):

@@ -1,0 +1,75 @@
+/* arraystash convert: any source into any format that can be written. */
+#include "cli.h"
+
+static void print_report(const stash_value *done, const char *path)
+{
+    print_lines("skipped", done, "skipped");
+    printf("converted %" PRId64 " items, ", count_in(done, "items"));
+    print_size((double)count_in(done, "bytes"));
+    fputs(" of arrays, into ", stdout);
+    print_text(path, strlen(path), false);
+    fputs(", now ", stdout);
+    print_size((double)count_in(done, "file_bytes"));
+    puts(count_in(done, "lossy") ? "" : ", with no loss");
+    if (count_in(done, "already_there") > 0)
+        printf("%" PRId64 " more were already there\n", count_in(done, "already_there"));
+    if (count_in(done, "overflows") > 0)
+        printf("%" PRId64 " values were too large for the dtype, and are no longer finite\n",
+               count_in(done, "overflows"));
+    if (count_in(done, "adds_to_loss"))
+        puts("the source was already lossy, and this conversion adds to its loss");
+}
+
+static int run(arguments *args)
+{
+    const flags *f = &args->flags;
+    if (!f->output && args->source_count < 2)
+        return complain("convert needs a source and a target; see arraystash convert --help");
+    if (f->force && f->resume)
+        return complain("give --force or --resume, not both");
+    const char *path = f->output ? f->output : args->sources[--args->source_count].path;
+    double started = seconds_now();
+    stash_write_options writing = {sizeof writing,
+                                   f->force    ? STASH_REPLACE
+                                   : f->resume ? STASH_APPEND
+                                               : STASH_CREATE,
+                                   f->to,
+                                   f->codec,
+                                   args->open.threads,
+                                   show_items,
+                                   &started};
+    if (!parse_real("--max-error", f->max_error, &writing.max_error))
+        return EXIT_CANNOT_RUN;
+    stash_convert_options options = {sizeof options, &writing,        args->read.dtype,
+                                     f->field,       f->skip_damaged, f->manifest};
+    args->open.salvages = f->skip_damaged;
+    stash_store *store;
+    stash_value *done;
+    stash_error err;
+    if (open_store(args, &store, &err) != STASH_OK)
+        return report(&err);
+    stash_status status = stash_convert(store, path, &options, &done, &err);
+    stash_store_close(store);
+    clear_progress();
+    if (status == STASH_EXISTS)
+        return complain("%s; --force replaces it, and --resume goes on with it", err.message);
+    if (status != STASH_OK)
+        return report(&err);
+    if (f->json) {
+        print_value(done);
+        putchar('\n');
+    } else {
+        print_report(done, path);
+    }
+    bool met_damage = stash_value_count(stash_value_find(done, "skipped")) > 0;
+    stash_value_free(done);
+    return met_damage ? EXIT_DAMAGE : 0;
+}
+
+const command convert_command = {"convert",
+                                 "Write a source in another format, with no loss unless asked",
+                                 "SOURCE... TARGET [FLAGS]",
+                                 "cuts.jsonl.gz train.stash --manifest new.jsonl.gz",
+                                 " --output --force --resume --to --codec --max-error --dtype "
+                                 "--field --skip-damaged --manifest --json ",
+                                 run};

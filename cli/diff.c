@@ -1,0 +1,53 @@
+/* arraystash diff: how two sources differ. */
+#include "cli.h"
+
+static void print_report(const stash_value *found)
+{
+    print_lines("only in A", found, "only_in_a");
+    print_lines("only in B", found, "only_in_b");
+    print_lines("shape", found, "shapes");
+    print_lines("dtype", found, "dtypes");
+    print_lines("error", found, "errors");
+    printf("%s: %" PRId64 " items compared, and the largest error is %g\n",
+           count_in(found, "equal") ? "equal" : "different", count_in(found, "compared"),
+           stash_value_float(stash_value_find(found, "largest_error")));
+}
+
+static int run(arguments *args)
+{
+    double started = seconds_now();
+    stash_diff_options options = {sizeof options, 0, args->flags.field, show_items, &started};
+    if (args->source_count != 2)
+        return complain("diff needs two sources; see arraystash diff --help");
+    if (!parse_real("--tolerance", args->flags.tolerance, &options.tolerance))
+        return EXIT_CANNOT_RUN;
+    stash_store *stores[2] = {0};
+    stash_value *found = NULL;
+    stash_error err;
+    stash_status status = STASH_OK;
+    for (size_t i = 0; status == STASH_OK && i < 2; i++)
+        status = stash_store_open_sources(&stores[i], &args->sources[i], 1, &args->open, &err);
+    if (status == STASH_OK)
+        status = stash_diff(stores[0], stores[1], &options, &found, &err);
+    stash_store_close(stores[0]);
+    stash_store_close(stores[1]);
+    if (status != STASH_OK)
+        return report(&err);
+    clear_progress();
+    if (args->flags.json) {
+        print_value(found);
+        putchar('\n');
+    } else {
+        print_report(found);
+    }
+    bool is_equal = count_in(found, "equal");
+    stash_value_free(found);
+    return is_equal ? 0 : EXIT_DAMAGE;
+}
+
+const command diff_command = {"diff",
+                              "List the keys, shapes and values in which two sources differ",
+                              "A B [FLAGS]",
+                              "feats.scp feats.stash --tolerance 0.02",
+                              " --tolerance --field --json ",
+                              run};

@@ -1,0 +1,126 @@
+"""The objects that a record may hold besides plain ones, as the library's stash_style has them."""
+
+from __future__ import annotations
+
+import collections
+import enum
+import pathlib
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from arraystash import _arrays, _native
+from arraystash._errors import CorruptError, UnsupportedError
+
+
+class Style(enum.IntEnum):
+    PLAIN = 0
+    SCALAR = 1
+    TENSOR = 2
+    ORDERED_DICT = 3
+    DEFAULT_DICT = 4
+    OBJECTS = 5
+    SET = 6
+    FROZENSET = 7
+    COMPLEX = 8
+    RANGE = 9
+    SLICE = 10
+    PATH = 11
+    BIG_INT = 12
+    BYTEARRAY = 13
+    NAME = 14
+    PICKLE = 15
+
+
+class Pickled(NamedTuple):
+    """An item for an IndexedDataset that Python has pickled."""
+
+    content: bytes
+
+
+_CLASSES = (bool, bytearray, bytes, complex, dict, float, frozenset, int, list, range, set, slice)
+_BY_NAME = {cls.__name__: cls for cls in (*_CLASSES, str, tuple)}
+
+
+def _objects(elements: list[Any], shape: tuple[int, ...]) -> Any:
+    return np.fromiter(elements, object, len(elements)).reshape(shape).copy()
+
+
+_MAKERS: dict[int, Callable[[Any, Any], Any]] = {
+    Style.ORDERED_DICT: lambda members, _: collections.OrderedDict(members),
+    Style.DEFAULT_DICT: lambda members, factory: collections.defaultdict(factory, members),
+    Style.OBJECTS: _objects,
+    Style.SET: lambda members, _: set(members),
+    Style.FROZENSET: lambda members, _: frozenset(members),
+    Style.COMPLEX: lambda parts, _: complex(*parts),
+    Style.RANGE: lambda parts, _: range(*parts),
+    Style.SLICE: lambda parts, _: slice(*parts),
+    Style.PATH: lambda parts, _: pathlib.Path(*parts),
+    Style.BIG_INT: lambda digits, _: int.from_bytes(digits, "little", signed=True),
+    Style.BYTEARRAY: lambda content, _: bytearray(content),
+    Style.NAME: lambda name, _: _BY_NAME[name],
+    Style.PICKLE: lambda content, _: content,
+}
+
+
+def restyle(style: int, plain: Any, extra: Any) -> Any:
+    try:
+        return _MAKERS[style](plain, extra)
+    except (TypeError, ValueError, KeyError) as error:
+        raise CorruptError(f"the item has a malformed {Style(style).name.lower()}") from error
+
+
+def _unstyle_container(thing: Any) -> tuple[Style, Any, Any] | None:
+    if isinstance(thing, collections.defaultdict):
+        return Style.DEFAULT_DICT, dict(thing), thing.default_factory
+    if isinstance(thing, Mapping):
+        is_ordered = isinstance(thing, collections.OrderedDict)
+        return Style.ORDERED_DICT if is_ordered else Style.PLAIN, dict(thing), None
+    if isinstance(thing, (set, frozenset)):
+        return Style.SET if isinstance(thing, set) else Style.FROZENSET, list(thing), None
+    if isinstance(thing, (range, slice)):
+        parts = thing.start, thing.stop, thing.step
+        return Style.RANGE if isinstance(thing, range) else Style.SLICE, parts, None
+    if isinstance(thing, (list, tuple)):
+        return Style.PLAIN, list(thing) if isinstance(thing, list) else tuple(thing), None
+    return None
+
+
+def _unstyle_other(thing: Any) -> tuple[Style, Any]:
+    if type(thing) is int:
+        return Style.BIG_INT, thing.to_bytes(thing.bit_length() // 8 + 1, "little", signed=True)
+    if isinstance(thing, complex):
+        return Style.COMPLEX, (thing.real, thing.imag)
+    if isinstance(thing, pathlib.PurePath):
+        return Style.PATH, (str(thing),)
+    if isinstance(thing, bytearray):
+        return Style.BYTEARRAY, bytes(thing)
+    if isinstance(thing, type) and _BY_NAME.get(thing.__name__) is thing:
+        return Style.NAME, thing.__name__
+    raise UnsupportedError(
+        f"an item cannot hold a {type(thing).__name__}; it may be arrays, numbers, text, bytes and "
+        "None, in dicts, lists and tuples"
+    )
+
+
+def unstyle(thing: Any) -> tuple[Style, bool, Any, Any]:
+    """The style, whether it is an array, its plain form, and its extra."""
+    if isinstance(thing, np.ndarray) and thing.dtype == object:
+        return Style.OBJECTS, False, list(thing.flat), thing.shape
+    if isinstance(thing, (np.ndarray, np.generic)):
+        style = Style.SCALAR if isinstance(thing, np.generic) else Style.PLAIN
+        return style, True, _arrays.describe_input(thing), None
+    if isinstance(thing, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return Style.TENSOR, True, _arrays.describe_input(thing), None
+    if isinstance(thing, Pickled):
+        return Style.PICKLE, False, thing.content, None
+    if container := _unstyle_container(thing):
+        return container[0], False, container[1], container[2]
+    style, plain = _unstyle_other(thing)
+    return style, False, plain, None
+
+
+_native.use_numpy(np.ndarray, _arrays.numpy_dtype)
+_native.use_styles(restyle, unstyle)

@@ -1,0 +1,219 @@
+/* Values, between C and Python. The package deals with whatever is not plain, through `styles`. */
+#include "native.h"
+
+static PyObject *restyle; /* (style, plain value, extra) gives the object */
+static PyObject *unstyle; /* an object gives (style, is_array, plain value, extra) */
+
+PyObject *use_styles(PyObject *module, PyObject *args)
+{
+    if (!PyArg_ParseTuple(args, "OO", &restyle, &unstyle))
+        return NULL;
+    Py_INCREF(restyle);
+    Py_INCREF(unstyle);
+    Py_RETURN_NONE;
+}
+
+static PyObject *dict_to_python(const stash_value *value, PyObject *wraps)
+{
+    PyObject *dict = PyDict_New();
+    for (size_t i = 0; dict && i < stash_value_count(value); i++) {
+        PyObject *key = value_to_python(stash_value_key_at(value, i), wraps);
+        PyObject *member = key ? value_to_python(stash_value_at(value, i), wraps) : NULL;
+        if (!member || PyDict_SetItem(dict, key, member) < 0)
+            Py_CLEAR(dict);
+        Py_XDECREF(key);
+        Py_XDECREF(member);
+    }
+    return dict;
+}
+
+static PyObject *sequence_to_python(const stash_value *value, PyObject *wraps, bool is_tuple)
+{
+    Py_ssize_t count = (Py_ssize_t)stash_value_count(value);
+    PyObject *sequence = is_tuple ? PyTuple_New(count) : PyList_New(count);
+    for (Py_ssize_t i = 0; sequence && i < count; i++) {
+        PyObject *element = value_to_python(stash_value_at(value, (size_t)i), wraps);
+        if (!element || (is_tuple ? PyTuple_SetItem : PyList_SetItem)(sequence, i, element) < 0)
+            Py_CLEAR(sequence);
+    }
+    return sequence;
+}
+
+/* A pickle keeps lone surrogates; anything else that is not UTF-8 is taken as a key is. */
+static PyObject *text_to_python(const stash_value *value)
+{
+    size_t size;
+    const char *text = stash_value_text(value, &size);
+    PyObject *decoded = PyUnicode_DecodeUTF8(text, (Py_ssize_t)size, "surrogatepass");
+    if (decoded)
+        return decoded;
+    PyErr_Clear();
+    return key_to_python(text, size);
+}
+
+static PyObject *plain_to_python(const stash_value *value, stash_style style, PyObject *wraps)
+{
+    size_t size;
+    const char *bytes;
+    stash_kind kind = stash_value_kind(value);
+    switch (kind) {
+    case STASH_KIND_BOOL:
+        return PyBool_FromLong(stash_value_int(value) != 0);
+    case STASH_KIND_INT:
+        return PyLong_FromLongLong(stash_value_int(value));
+    case STASH_KIND_FLOAT:
+        return PyFloat_FromDouble(stash_value_float(value));
+    case STASH_KIND_TEXT:
+        return text_to_python(value);
+    case STASH_KIND_BYTES:
+        bytes = stash_value_text(value, &size);
+        return PyBytes_FromStringAndSize(bytes, (Py_ssize_t)size);
+    case STASH_KIND_LIST:
+    case STASH_KIND_TUPLE:
+        return sequence_to_python(value, wraps, kind == STASH_KIND_TUPLE);
+    case STASH_KIND_DICT:
+        return dict_to_python(value, wraps);
+    case STASH_KIND_ARRAY:
+        return wrap_array(stash_value_array(value),
+                          !wraps || style == STASH_STYLE_SCALAR
+                              ? Py_None
+                              : PyTuple_GetItem(wraps, style == STASH_STYLE_TENSOR));
+    default:
+        Py_RETURN_NONE;
+    }
+}
+
+PyObject *value_to_python(const stash_value *value, PyObject *wraps)
+{
+    stash_style style = stash_value_style(value);
+    PyObject *plain = plain_to_python(value, style, wraps);
+    if (!plain || style == STASH_STYLE_PLAIN || style == STASH_STYLE_TENSOR)
+        return plain;
+    PyObject *extra = style == STASH_STYLE_SCALAR
+                          ? PyTuple_New(0)
+                          : value_to_python(stash_value_extra(value), wraps);
+    PyObject *made = !extra ? NULL
+                     : style == STASH_STYLE_SCALAR
+                         ? PyObject_GetItem(plain, extra)
+                         : PyObject_CallFunction(restyle, "iOO", (int)style, plain, extra);
+    Py_XDECREF(extra);
+    Py_DECREF(plain);
+    return made;
+}
+
+PyObject *hand_over_value(stash_value *value, stash_status status, const stash_error *err,
+                          PyObject *wraps)
+{
+    PyObject *converted = status == STASH_OK ? value_to_python(value, wraps) : raise_error(err);
+    stash_value_free(value);
+    return converted;
+}
+
+static bool is_made(bool made)
+{
+    return made || PyErr_NoMemory();
+}
+
+static bool set_value(lent_value *lent, stash_value *value, PyObject *object, unsigned depth);
+
+static bool set_text(lent_value *lent, stash_value *value, PyObject *text)
+{
+    PyObject *bytes = PyUnicode_AsEncodedString(text, "utf-8", "surrogatepass");
+    bool is_set =
+        bytes && is_made(stash_value_set_string(lent->root, value, PyBytes_AsString(bytes),
+                                                (size_t)PyBytes_Size(bytes)));
+    Py_XDECREF(bytes);
+    return is_set;
+}
+
+/* The library's own limit is the one that users meet; this one keeps a cycle off the stack. */
+static bool set_container(lent_value *lent, stash_value *value, PyObject *object, stash_kind kind,
+                          unsigned depth)
+{
+    if (depth > 1000)
+        return raise_error(&(stash_error){
+            STASH_LIMIT,
+            .message =
+                "the item holds itself, or its nesting is over 1000, which cannot be raised"});
+    bool is_dict = kind == STASH_KIND_DICT;
+    PyObject *members = is_dict ? PyDict_Items(object) : PySequence_List(object);
+    size_t count = members ? (size_t)PyList_Size(members) : 0;
+    bool is_set = members && is_made(stash_value_set_container(lent->root, value, kind, count));
+    for (size_t i = 0; is_set && i < count << is_dict; i++) {
+        PyObject *member = PyList_GetItem(members, (Py_ssize_t)(i >> is_dict));
+        is_set = set_value(lent, stash_value_slot(value, i),
+                           is_dict ? PyTuple_GetItem(member, i % 2) : member, depth + 1);
+    }
+    Py_XDECREF(members);
+    return is_set;
+}
+
+static bool set_array(lent_value *lent, stash_value *value, PyObject *described)
+{
+    lent_array array;
+    if (PyList_Append(lent->kept, described) < 0 || !borrow_array(described, false, &array))
+        return false;
+    /* The array is kept, and with it its memory. */
+    PyBuffer_Release(&array.buffer);
+    return is_made(stash_value_set_array(lent->root, value, &array.array));
+}
+
+static bool set_styled(lent_value *lent, stash_value *value, PyObject *object, unsigned depth)
+{
+    PyObject *parts = PyObject_CallFunctionObjArgs(unstyle, object, NULL);
+    int style, is_array;
+    PyObject *plain, *extra;
+    bool is_set = parts && PyArg_ParseTuple(parts, "ipOO", &style, &is_array, &plain, &extra) &&
+                  (is_array ? set_array(lent, value, plain) : set_value(lent, value, plain, depth));
+    if (is_set && extra != Py_None)
+        is_set =
+            set_value(lent,
+                      stash_value_slot(value, stash_value_count(value)
+                                                  << (stash_value_kind(value) == STASH_KIND_DICT)),
+                      extra, depth + 1);
+    if (is_set)
+        (void)stash_value_set_style(value, (stash_style)style);
+    Py_XDECREF(parts);
+    return is_set;
+}
+
+static bool set_value(lent_value *lent, stash_value *value, PyObject *object, unsigned depth)
+{
+    int overflow = 0;
+    if (PyBool_Check(object))
+        stash_value_set_bool(value, object == Py_True);
+    else if (PyLong_CheckExact(object))
+        stash_value_set_int(value, PyLong_AsLongLongAndOverflow(object, &overflow));
+    else if (PyFloat_CheckExact(object))
+        stash_value_set_float(value, PyFloat_AsDouble(object));
+    else if (PyUnicode_CheckExact(object))
+        return set_text(lent, value, object);
+    else if (PyBytes_CheckExact(object))
+        return PyList_Append(lent->kept, object) == 0 &&
+               is_made(stash_value_set_bytes(lent->root, value, PyBytes_AsString(object),
+                                             (size_t)PyBytes_Size(object)));
+    else if (PyDict_CheckExact(object) || PyList_CheckExact(object) || PyTuple_CheckExact(object))
+        return set_container(lent, value, object,
+                             PyDict_Check(object)   ? STASH_KIND_DICT
+                             : PyList_Check(object) ? STASH_KIND_LIST
+                                                    : STASH_KIND_TUPLE,
+                             depth);
+    else
+        overflow = object != Py_None;
+    return !overflow || set_styled(lent, value, object, depth);
+}
+
+bool borrow_value(PyObject *object, lent_value *lent)
+{
+    *lent = (lent_value){stash_value_new(), PyList_New(0)};
+    if (lent->kept && is_made(lent->root != NULL) && set_value(lent, lent->root, object, 0))
+        return true;
+    release_value(lent);
+    return false;
+}
+
+void release_value(lent_value *lent)
+{
+    stash_value_free(lent->root);
+    Py_XDECREF(lent->kept);
+}

@@ -1,0 +1,44 @@
+/* Python's pickles, protocols 2 to 5, as data. Nothing is imported or called: a name that we know
+ * picks a rule, and any other makes its value a refusal. */
+#ifndef STASH_CODECS_PICKLE_H
+#define STASH_CODECS_PICKLE_H
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/value.h"
+
+/* The values of an array, bytes or a scalar, which lie in the pickle or in the arena. */
+typedef struct stash_pickled_array {
+    const stash_type *type;
+    int rank;
+    const uint64_t *shape;
+    const uint64_t *strides; /* in bytes; NULL for C order */
+    const uint8_t *data;
+    bool is_bytes;
+} stash_pickled_array;
+
+typedef struct stash_unpickling {
+    const uint8_t *bytes;
+    size_t size; /* afterwards: of the pickle, which other bytes may follow */
+    const char *path;
+    uint64_t offset;   /* for messages */
+    const char *field; /* if it leads into one member of a dict, the others are left out */
+    stash_arena *arena;
+    /* Makes `value` stand for an array, or else for a refusal. False if memory runs out. */
+    bool (*make_leaf)(void *context, const stash_pickled_array *array, const stash_error *refusal,
+                      stash_value *value);
+    void *context;
+} stash_unpickling;
+
+stash_status stash_unpickle(stash_unpickling *u, stash_value *value, stash_error *err);
+
+/* The size of the pickle that `bytes` starts with; 0 if it goes on past them, and SIZE_MAX if it is
+ * none. */
+size_t stash_pickle_size(const uint8_t *bytes, size_t size);
+/* These append a pickle that NumPy 1 and 2 both load. The value's arrays are fully described. */
+stash_status stash_pickle_write(stash_buffer *out, const stash_value *value, const char *path,
+                                stash_error *err);
+stash_status stash_pickle_copy(stash_buffer *out, const uint8_t *bytes, size_t size,
+                               const char *path, stash_error *err);
+
+#endif

@@ -1,0 +1,152 @@
+/* torch's tensors: views of a storage, which is a whole legacy checkpoint in a run of bytes. That
+ * is five pickles, of which the fourth gives the storage's class; then an int64 count and the
+ * elements. */
+#include "codecs/pickle_graph.h"
+
+static const char *const storage_names[] = {[STASH_BOOL] = "Bool",
+                                            [STASH_INT8] = "Char",
+                                            [STASH_INT16] = "Short",
+                                            [STASH_INT32] = "Int",
+                                            [STASH_INT64] = "Long",
+                                            [STASH_UINT8] = "Byte",
+                                            [STASH_FLOAT16] = "Half",
+                                            [STASH_BFLOAT16] = "BFloat16",
+                                            [STASH_FLOAT32] = "Float",
+                                            [STASH_FLOAT64] = "Double",
+                                            [STASH_COMPLEX64] = "ComplexFloat",
+                                            [STASH_COMPLEX128] = "ComplexDouble"};
+
+const char *stash_pickle_storage_name(stash_dtype dtype)
+{
+    return (size_t)dtype < STASH_COUNT_OF(storage_names) ? storage_names[dtype] : NULL;
+}
+
+static const stash_type *storage_type(const pickle_cell *name)
+{
+    stash_text text =
+        name->tag == TAG_NAME ? pickle_text(&name->node->arguments) : stash_text_of("");
+    if (!stash_text_ends(text, "Storage"))
+        return NULL;
+    text.size -= strlen("Storage");
+    for (size_t i = 0; i < STASH_COUNT_OF(storage_names); i++)
+        if (storage_names[i] && stash_text_is(text, storage_names[i]))
+            return stash_type_of((stash_dtype)i);
+    return stash_text_is(text, "Untyped") ? stash_type_of(STASH_UINT8) : NULL;
+}
+
+static stash_status read_storage(pickle_reader *r, const pickle_cell *call, const stash_type **type,
+                                 stash_text *elements)
+{
+    if (call->tag != TAG_CALL || stash_pickle_rule(call) != RULE_STORAGE)
+        return stash_pickle_refuse(r, call);
+    stash_text blob;
+    STASH_TRY(stash_pickle_bytes(r, pickle_at(&call->node->arguments, 0), &blob));
+    stash_cursor cursor = {(const uint8_t *)blob.data, blob.size, false};
+    pickle_cell parts[5];
+    for (size_t i = 0; i < STASH_COUNT_OF(parts); i++)
+        STASH_TRY(stash_pickle_parse(r->u, &cursor, &parts[i], r->err));
+    if (parts[3].tag != TAG_PERSISTENT_ID || parts[3].size != 1)
+        return stash_pickle_malformed(r, "torch storage");
+    *type = storage_type(pickle_at(parts[3].cells, 1));
+    if (!*type)
+        return stash_pickle_refuse(r, pickle_at(parts[3].cells, 1));
+    uint64_t count = stash_cursor_le(&cursor, 8);
+    *elements = (stash_text){(const char *)cursor.at, cursor.left};
+    return !cursor.overrun && stash_mul(&count, count, (*type)->size) && count == cursor.left
+               ? STASH_OK
+               : stash_pickle_malformed(r, "torch storage");
+}
+
+/* torch may leave a conjugation or a negation to be done later, by flipping signs. */
+static stash_status apply_flags(pickle_reader *r, const pickle_cell *flags, const stash_type *type,
+                                stash_text *elements)
+{
+    bool conjugates = false;
+    bool negates = false;
+    for (size_t i = 0; flags->tag == TAG_DICT && i < flags->node->count; i += 2) {
+        const pickle_cell *pair = &flags->node->items[i];
+        conjugates |= pair[1].integer && stash_text_is(pickle_text(pair), "conj") &&
+                      stash_is_complex(type->dtype);
+        negates |= pair[1].integer && stash_text_is(pickle_text(pair), "neg");
+    }
+    if (!conjugates && !negates)
+        return STASH_OK;
+    if (!stash_is_complex(type->dtype) &&
+        (type->dtype < STASH_FLOAT16 || type->dtype > STASH_FLOAT64))
+        return stash_pickle_malformed(r, "negated tensor");
+    uint8_t *copy = stash_arena_copy(r->u->arena, elements->data, elements->size);
+    if (!copy)
+        return stash_fail_memory(r->err);
+    size_t part = type->size >> stash_is_complex(type->dtype);
+    for (size_t i = 0; i < elements->size / part; i++)
+        copy[i * part + part - 1] ^= negates != (conjugates && i % 2) ? 0x80 : 0;
+    elements->data = (const char *)copy;
+    return STASH_OK;
+}
+
+static stash_status read_view(pickle_reader *r, const pickle_cell *arguments, stash_text elements,
+                              stash_pickled_array *array)
+{
+    uint64_t *shape;
+    uint64_t *strides;
+    int stride_count;
+    STASH_TRY(stash_pickle_shape(r, pickle_at(arguments, 2), &shape, &array->rank));
+    STASH_TRY(stash_pickle_shape(r, pickle_at(arguments, 3), &strides, &stride_count));
+    size_t size = array->type->size;
+    uint64_t first = (uint64_t)pickle_at(arguments, 1)->integer;
+    uint64_t last = first;
+    uint64_t dense = 1;
+    bool fits = stride_count == array->rank && pickle_at(arguments, 1)->tag == TAG_INT;
+    bool is_empty = false;
+    for (int axis = 0; axis < array->rank; axis++)
+        is_empty |= shape[axis] == 0;
+    for (int axis = array->rank - 1; fits && !is_empty && axis >= 0; axis--) {
+        uint64_t reach;
+        fits = stash_mul(&reach, shape[axis] - 1, strides[axis]) && stash_add(&last, last, reach);
+        if (shape[axis] > 1 && strides[axis] != dense)
+            array->strides = strides;
+        dense *= shape[axis];
+        strides[axis] *= size;
+    }
+    if (!fits || (!is_empty && last >= elements.size / size))
+        return stash_pickle_malformed(r, "tensor, which reaches past its storage");
+    array->shape = shape;
+    array->data = (const uint8_t *)elements.data + (is_empty ? 0 : first * size);
+    return STASH_OK;
+}
+
+stash_status stash_pickle_tensor(pickle_reader *r, const pickle_cell *call,
+                                 stash_pickled_array *array)
+{
+    if (stash_pickle_rule(call) == RULE_PARAMETER)
+        call = pickle_at(&call->node->arguments, 0);
+    if (call->tag != TAG_CALL)
+        return stash_pickle_malformed(r, "tensor");
+    const pickle_cell *arguments = &call->node->arguments;
+    if (stash_pickle_rule(call) == RULE_FROM_TYPE) {
+        const pickle_cell *subclass = pickle_at(arguments, 1);
+        if (subclass->tag != TAG_NAME ||
+            !stash_text_is(pickle_text(&subclass->node->head), "torch"))
+            return stash_pickle_refuse(r, subclass);
+        call = pickle_at(arguments, 0);
+        arguments = pickle_at(arguments, 2);
+    }
+    pickle_rule rule = stash_pickle_rule(call);
+    if (rule != RULE_TENSOR && rule != RULE_TENSOR_V3)
+        return stash_pickle_refuse(r, call);
+    *array = (stash_pickled_array){0};
+    stash_text elements = {0};
+    STASH_TRY(read_storage(r, pickle_at(arguments, 0), &array->type, &elements));
+    if (rule == RULE_TENSOR_V3) {
+        const pickle_cell *dtype = pickle_at(arguments, 6);
+        stash_text name =
+            dtype->tag == TAG_NAME ? pickle_text(&dtype->node->arguments) : stash_text_of("");
+        array->type = stash_type_of(
+            stash_dtype_from_name(stash_arena_copy(r->u->arena, name.data, name.size)));
+        if (!array->type)
+            return stash_pickle_refuse(r, dtype);
+    }
+    STASH_TRY(
+        apply_flags(r, pickle_at(arguments, rule == RULE_TENSOR ? 6 : 7), array->type, &elements));
+    return read_view(r, arguments, elements, array);
+}

@@ -1,0 +1,395 @@
+/* From the graph to a tree of values. A shared value is copied each time, so the size is watched.
+ */
+#include "codecs/pickle_graph.h"
+
+#include "base/limits.h"
+
+static bool is_module(stash_text module, const char *wanted)
+{
+    if (strcmp(wanted, "numpy") == 0)
+        return stash_text_is(module, wanted) || stash_text_starts(module, "numpy.");
+    return stash_text_is(module, wanted) ||
+           (strcmp(wanted, "builtins") == 0 && stash_text_is(module, "__builtin__")) ||
+           (strcmp(wanted, "pathlib") == 0 && stash_text_is(module, "pathlib._local"));
+}
+
+pickle_rule stash_pickle_rule(const pickle_cell *cell)
+{
+#define RULE(module, name, rule)                                                                   \
+    {                                                                                              \
+        module, {name, sizeof(name) - 1}, rule                                                     \
+    }
+    static const struct {
+        const char *module;
+        stash_text name;
+        pickle_rule rule;
+    } rules[] = {
+        RULE("numpy", "_reconstruct", RULE_RECONSTRUCT),
+        RULE("numpy", "ndarray", RULE_NDARRAY),
+        RULE("numpy", "dtype", RULE_DTYPE),
+        RULE("numpy", "scalar", RULE_SCALAR),
+        RULE("numpy", "_frombuffer", RULE_FROM_BUFFER),
+        RULE("numpy", "matrix", RULE_NDARRAY),
+        RULE("numpy", "memmap", RULE_NDARRAY),
+        RULE("numpy", "recarray", RULE_NDARRAY),
+        RULE("numpy", "descr_to_dtype", RULE_DTYPE),
+        RULE("_codecs", "encode", RULE_ENCODE),
+        RULE("collections", "OrderedDict", RULE_ORDERED_DICT),
+        RULE("collections", "defaultdict", RULE_DEFAULT_DICT),
+        RULE("pathlib", "PosixPath", RULE_PATH),
+        RULE("torch._utils", "_rebuild_tensor_v2", RULE_TENSOR),
+        RULE("torch._utils", "_rebuild_tensor_v3", RULE_TENSOR_V3),
+        RULE("torch._utils", "_rebuild_parameter", RULE_PARAMETER),
+        RULE("torch._tensor", "_rebuild_from_type_v2", RULE_FROM_TYPE),
+        RULE("torch.storage", "_load_from_bytes", RULE_STORAGE),
+        RULE("torch", "Size", RULE_SIZE),
+        RULE("builtins", "set", RULE_SET),
+        RULE("builtins", "frozenset", RULE_FROZENSET),
+        RULE("builtins", "bytes", RULE_BYTES),
+        RULE("builtins", "bytearray", RULE_BYTEARRAY),
+        RULE("builtins", "complex", RULE_COMPLEX),
+        RULE("builtins", "range", RULE_RANGE),
+        RULE("builtins", "xrange", RULE_RANGE),
+        RULE("builtins", "slice", RULE_SLICE),
+        RULE("builtins", "list", RULE_BUILT_IN),
+        RULE("builtins", "dict", RULE_BUILT_IN),
+        RULE("builtins", "tuple", RULE_BUILT_IN),
+        RULE("builtins", "int", RULE_BUILT_IN),
+        RULE("builtins", "long", RULE_BUILT_IN),
+        RULE("builtins", "float", RULE_BUILT_IN),
+        RULE("builtins", "bool", RULE_BUILT_IN),
+        RULE("builtins", "str", RULE_BUILT_IN),
+        RULE("builtins", "unicode", RULE_BUILT_IN),
+    };
+    if (cell->tag == TAG_CALL)
+        cell = &cell->node->head;
+    if (cell->tag != TAG_NAME)
+        return RULE_UNKNOWN;
+    pickle_node *name = cell->node;
+    for (size_t i = 0; name->known == 0 && i < STASH_COUNT_OF(rules); i++)
+        if (stash_text_equal(pickle_text(&name->arguments), rules[i].name) &&
+            is_module(pickle_text(&name->head), rules[i].module))
+            name->known = (int)rules[i].rule + 1;
+    return name->known > 0 ? (pickle_rule)(name->known - 1) : RULE_UNKNOWN;
+}
+
+stash_status stash_pickle_malformed(const pickle_reader *r, const char *what)
+{
+    return stash_fail(r->err, STASH_CORRUPT,
+                      "%s: the pickle at byte %" PRIu64 " has a malformed %s", r->u->path,
+                      r->u->offset, what);
+}
+
+stash_status stash_pickle_refuse(const pickle_reader *r, const pickle_cell *cell)
+{
+    const pickle_cell *name = cell->tag == TAG_CALL ? &cell->node->head : cell;
+    bool is_named = name->tag == TAG_NAME;
+    return stash_fail(
+        r->err, STASH_UNSUPPORTED,
+        "%s: the pickle at byte %" PRIu64
+        " uses %.*s.%.*s, and loading that would run code; if you trust the file, open it in "
+        "Python with allow_pickle=True",
+        r->u->path, r->u->offset,
+        STASH_SHOW(is_named ? pickle_text(&name->node->head) : stash_text_of("an")),
+        STASH_SHOW(is_named ? pickle_text(&name->node->arguments) : stash_text_of("object")));
+}
+
+static stash_status spend(pickle_reader *r, uint64_t bytes)
+{
+    /* A byte of the pickle can make a value, so that much is never sharing. */
+    uint64_t own = (uint64_t)r->u->size * sizeof(stash_value);
+    r->spent += bytes;
+    return r->spent <= own
+               ? STASH_OK
+               : stash_check_limit(STASH_LIMIT_EXPANSION, r->spent - own, r->u->path, r->err);
+}
+
+stash_status stash_pickle_bytes(pickle_reader *r, const pickle_cell *cell, stash_text *bytes)
+{
+    pickle_rule rule = cell->tag == TAG_CALL ? stash_pickle_rule(cell) : RULE_UNKNOWN;
+    if (rule == RULE_BYTES || rule == RULE_BYTEARRAY) {
+        *bytes = stash_text_of("");
+        if (cell->node->arguments.size == 0)
+            return STASH_OK;
+        cell = pickle_at(&cell->node->arguments, 0);
+        rule = cell->tag == TAG_CALL ? stash_pickle_rule(cell) : RULE_UNKNOWN;
+    }
+    *bytes = pickle_text(rule == RULE_ENCODE ? pickle_at(&cell->node->arguments, 0) : cell);
+    if (!bytes->data ||
+        (rule == RULE_ENCODE &&
+         !stash_text_starts(pickle_text(pickle_at(&cell->node->arguments, 1)), "latin")))
+        return stash_pickle_malformed(r, "run of bytes");
+    if (rule != RULE_ENCODE && cell->tag != TAG_TEXT)
+        return STASH_OK;
+    /* Protocol 2 writes each byte as the character with its number. */
+    const uint8_t *in = (const uint8_t *)bytes->data;
+    STASH_TRY(spend(r, bytes->size));
+    char *out = stash_arena_alloc(r->u->arena, bytes->size, 1);
+    if (!out)
+        return stash_fail_memory(r->err);
+    size_t size = 0;
+    for (size_t i = 0; i < bytes->size; i++) {
+        if (in[i] >= 0x80 && ((in[i] & 0xFE) != 0xC2 || i + 1 == bytes->size))
+            return stash_pickle_malformed(r, "run of bytes");
+        bool is_wide = in[i] >= 0x80;
+        out[size++] = (char)(is_wide ? in[i] << 6 | (in[i + 1] & 0x3F) : in[i]);
+        i += is_wide;
+    }
+    *bytes = (stash_text){out, size};
+    return STASH_OK;
+}
+
+stash_status stash_pickle_shape(pickle_reader *r, const pickle_cell *tuple, uint64_t **shape,
+                                int *rank)
+{
+    if (tuple->tag == TAG_CALL && stash_pickle_rule(tuple) == RULE_SIZE)
+        tuple = pickle_at(&tuple->node->arguments, 0);
+    if (tuple->tag != TAG_TUPLE)
+        return stash_pickle_malformed(r, "shape");
+    STASH_TRY(stash_check_limit(STASH_LIMIT_RANK, tuple->size, r->u->path, r->err));
+    *rank = (int)tuple->size;
+    *shape = stash_arena_alloc(r->u->arena, tuple->size, sizeof **shape);
+    if (!*shape)
+        return stash_fail_memory(r->err);
+    for (size_t i = 0; i < tuple->size; i++) {
+        if (tuple->cells[i].tag != TAG_INT || tuple->cells[i].integer < 0)
+            return stash_pickle_malformed(r, "shape");
+        (*shape)[i] = (uint64_t)tuple->cells[i].integer;
+    }
+    return STASH_OK;
+}
+
+static stash_status make_array(pickle_reader *r, const stash_pickled_array *array,
+                               stash_style style, stash_value *value)
+{
+    uint64_t size;
+    if (!stash_shape_bytes(array->shape, array->rank, array->type->size, &size))
+        return stash_pickle_malformed(r, "shape");
+    STASH_TRY(spend(r, size + (array->rank > 0 ? 512 : 0)));
+    if (!r->u->make_leaf(r->u->context, array, NULL, value))
+        return stash_fail_memory(r->err);
+    value->style = style;
+    return STASH_OK;
+}
+
+static stash_status make_bytes(pickle_reader *r, stash_text bytes, stash_style style,
+                               stash_value *value)
+{
+    const uint64_t *shape = stash_arena_copy(r->u->arena, &(uint64_t){bytes.size}, sizeof *shape);
+    stash_pickled_array array = {stash_type_of(STASH_UINT8), 1, shape,
+                                 .data = (const uint8_t *)bytes.data, .is_bytes = true};
+    return shape ? make_array(r, &array, style, value) : stash_fail_memory(r->err);
+}
+
+/* `extra` may be NULL. */
+static stash_status make_container(pickle_reader *r, stash_kind kind, stash_style style,
+                                   const pickle_cell *cells, size_t count, const pickle_cell *extra,
+                                   stash_value *value)
+{
+    if (kind == STASH_KIND_DICT && count % 2)
+        return stash_pickle_malformed(r, "dict");
+    STASH_TRY(stash_check_limit(STASH_LIMIT_NESTING, ++r->depth, r->u->path, r->err));
+    STASH_TRY(spend(r, (count + 1) * sizeof *value));
+    stash_value *children = stash_arena_alloc(r->u->arena, count + 1, sizeof *children);
+    if (!children)
+        return stash_fail_memory(r->err);
+    for (size_t i = 0; i < count; i++) {
+        if (cells[i].tag == TAG_INT)
+            children[i] = (stash_value){STASH_KIND_INT, .integer = cells[i].integer};
+        else if (kind == STASH_KIND_DICT && i % 2 == 0 && cells[i].tag == TAG_OLD_STRING)
+            children[i] =
+                (stash_value){STASH_KIND_TEXT, .count = cells[i].size, .text = cells[i].bytes};
+        else
+            STASH_TRY(stash_pickle_value(r, &cells[i], &children[i]));
+    }
+    if (extra)
+        STASH_TRY(stash_pickle_value(r, extra, &children[count]));
+    r->depth--;
+    *value = (stash_value){kind, style, count >> (kind == STASH_KIND_DICT), .children = children};
+    return STASH_OK;
+}
+
+static stash_status make_from(pickle_reader *r, stash_kind kind, stash_style style,
+                              const pickle_cell *sequence, const pickle_cell *extra,
+                              stash_value *value)
+{
+    if (sequence->tag == TAG_LIST)
+        return make_container(r, kind, style, sequence->node->items, sequence->node->count, extra,
+                              value);
+    if (sequence->tag != TAG_TUPLE && sequence->tag != TAG_NONE)
+        return stash_pickle_malformed(r, "container");
+    return make_container(r, kind, style, sequence->cells, sequence->size, extra, value);
+}
+
+static stash_status make_numpy(pickle_reader *r, const pickle_cell *call, stash_value *value)
+{
+    stash_pickled_array array;
+    const pickle_cell *objects;
+    STASH_TRY(stash_pickle_numpy(r, call, &array, &objects));
+    if (objects)
+        return make_from(r, STASH_KIND_LIST, STASH_STYLE_OBJECTS, objects,
+                         pickle_at(&call->node->state, 1), value);
+    return make_array(
+        r, &array, stash_pickle_rule(call) == RULE_SCALAR ? STASH_STYLE_SCALAR : STASH_STYLE_PLAIN,
+        value);
+}
+
+static stash_status make_call(pickle_reader *r, const pickle_cell *call, stash_value *value)
+{
+    const pickle_node *node = call->node;
+    const pickle_cell *first = pickle_at(&node->arguments, 0);
+    pickle_rule rule = stash_pickle_rule(call);
+    stash_pickled_array array;
+    stash_text bytes;
+    switch (rule) {
+    case RULE_RECONSTRUCT:
+    case RULE_SCALAR:
+    case RULE_FROM_BUFFER:
+        return make_numpy(r, call, value);
+    case RULE_TENSOR:
+    case RULE_TENSOR_V3:
+    case RULE_PARAMETER:
+    case RULE_FROM_TYPE:
+        STASH_TRY(stash_pickle_tensor(r, call, &array));
+        return make_array(r, &array, STASH_STYLE_TENSOR, value);
+    case RULE_ENCODE:
+    case RULE_BYTES:
+    case RULE_BYTEARRAY:
+        STASH_TRY(stash_pickle_bytes(r, call, &bytes));
+        return make_bytes(
+            r, bytes, rule == RULE_BYTEARRAY ? STASH_STYLE_BYTEARRAY : STASH_STYLE_PLAIN, value);
+    case RULE_ORDERED_DICT:
+        /* Python 2 gave the members as an argument. */
+        if (pickle_at(first, 0)->tag != TAG_NONE)
+            return stash_pickle_refuse(r, call);
+        return make_container(r, STASH_KIND_DICT, STASH_STYLE_ORDERED_DICT, node->items,
+                              node->count, NULL, value);
+    case RULE_DEFAULT_DICT:
+        return make_container(r, STASH_KIND_DICT, STASH_STYLE_DEFAULT_DICT, node->items,
+                              node->count, first, value);
+    case RULE_SET:
+    case RULE_FROZENSET:
+        return make_from(r, STASH_KIND_LIST,
+                         rule == RULE_SET ? STASH_STYLE_SET : STASH_STYLE_FROZENSET, first, NULL,
+                         value);
+    case RULE_SIZE:
+        return make_from(r, STASH_KIND_TUPLE, STASH_STYLE_PLAIN, first, NULL, value);
+    case RULE_COMPLEX:
+    case RULE_RANGE:
+    case RULE_SLICE:
+        return make_from(r, STASH_KIND_TUPLE,
+                         (stash_style)(STASH_STYLE_COMPLEX + (rule - RULE_COMPLEX)),
+                         &node->arguments, NULL, value);
+    case RULE_PATH:
+        return make_from(r, STASH_KIND_TUPLE, STASH_STYLE_PATH, &node->arguments, NULL, value);
+    default:
+        return stash_pickle_refuse(r, call);
+    }
+}
+
+/* Below protocol 3, Python 3 writes Python 2's names. */
+static stash_text modern_name(stash_text name)
+{
+    static const char *const renamed[][2] = {
+        {"xrange", "range"}, {"long", "int"}, {"unicode", "str"}};
+    for (size_t i = 0; i < STASH_COUNT_OF(renamed); i++)
+        if (stash_text_is(name, renamed[i][0]))
+            return stash_text_of(renamed[i][1]);
+    return name;
+}
+
+static stash_status make_value(pickle_reader *r, const pickle_cell *cell, stash_value *value)
+{
+    stash_text text;
+    switch (cell->tag) {
+    case TAG_NONE:
+    case TAG_BOOL:
+    case TAG_INT:
+    case TAG_FLOAT:
+        *value = (stash_value){(stash_kind)cell->tag, .integer = cell->integer};
+        return STASH_OK;
+    case TAG_TEXT:
+        *value = (stash_value){STASH_KIND_TEXT, .count = cell->size, .text = cell->bytes};
+        return spend(r, cell->size);
+    case TAG_BIG_INT:
+        return make_bytes(r, (stash_text){cell->bytes, cell->size}, STASH_STYLE_BIG_INT, value);
+    case TAG_BYTES:
+    case TAG_OLD_STRING:
+    case TAG_BYTEARRAY:
+        return make_bytes(r, pickle_text(cell),
+                          cell->tag == TAG_BYTEARRAY ? STASH_STYLE_BYTEARRAY : STASH_STYLE_PLAIN,
+                          value);
+    case TAG_TUPLE:
+    case TAG_LIST:
+        return make_from(r, cell->tag == TAG_LIST ? STASH_KIND_LIST : STASH_KIND_TUPLE,
+                         STASH_STYLE_PLAIN, cell, NULL, value);
+    case TAG_FROZENSET:
+        return make_container(r, STASH_KIND_LIST, STASH_STYLE_FROZENSET, cell->cells, cell->size,
+                              NULL, value);
+    case TAG_SET:
+        return make_container(r, STASH_KIND_LIST, STASH_STYLE_SET, cell->node->items,
+                              cell->node->count, NULL, value);
+    case TAG_DICT:
+        return make_container(r, STASH_KIND_DICT, STASH_STYLE_PLAIN, cell->node->items,
+                              cell->node->count, NULL, value);
+    case TAG_NAME:
+        if (stash_pickle_rule(cell) < RULE_SET)
+            return stash_pickle_refuse(r, cell);
+        text = modern_name(pickle_text(&cell->node->arguments));
+        *value = (stash_value){STASH_KIND_TEXT, STASH_STYLE_NAME, text.size, .text = text.data};
+        return STASH_OK;
+    case TAG_CALL:
+        return make_call(r, cell, value);
+    default:
+        return stash_pickle_malformed(r, "reference");
+    }
+}
+
+stash_status stash_pickle_value(pickle_reader *r, const pickle_cell *cell, stash_value *value)
+{
+    unsigned depth = r->depth;
+    stash_status status = make_value(r, cell, value);
+    if (status != STASH_UNSUPPORTED)
+        return status;
+    r->depth = depth;
+    STASH_TRY(spend(r, sizeof *r->err));
+    return r->u->make_leaf(r->u->context, NULL, r->err, value) ? STASH_OK
+                                                               : stash_fail_memory(r->err);
+}
+
+/* The one pair of a dict that the field leads into, or NULL. */
+static const pickle_cell *only_member(const pickle_cell *root, const char *field)
+{
+    bool is_dict = root->tag == TAG_DICT ||
+                   (root->tag == TAG_CALL && stash_pickle_rule(root) == RULE_ORDERED_DICT);
+    const pickle_cell *found = NULL;
+    size_t size = strlen(field);
+    for (size_t i = 0; is_dict && i + 1 < root->node->count; i += 2) {
+        const pickle_cell *key = &root->node->items[i];
+        if (key->tag != TAG_TEXT || key->size > size ||
+            (key->size < size && field[key->size] != '/') ||
+            memcmp(key->bytes, field, key->size) != 0)
+            continue;
+        if (found)
+            return NULL;
+        found = key;
+    }
+    return found;
+}
+
+stash_status stash_unpickle(stash_unpickling *u, stash_value *value, stash_error *err)
+{
+    stash_cursor cursor = {u->bytes, u->size, false};
+    pickle_cell root;
+    STASH_TRY(stash_pickle_parse(u, &cursor, &root, err));
+    u->size -= cursor.left;
+    stash_error own;
+    pickle_reader r = {u, .err = &own};
+    const pickle_cell *pair = u->field ? only_member(&root, u->field) : NULL;
+    stash_status status =
+        pair ? make_container(&r, STASH_KIND_DICT, STASH_STYLE_PLAIN, pair, 2, NULL, value)
+             : stash_pickle_value(&r, &root, value);
+    if (status != STASH_OK && err)
+        *err = own;
+    return status;
+}

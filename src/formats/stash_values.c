@@ -1,0 +1,249 @@
+/* An item's head: its tree of values, with small arrays in it and the others' chunks described. */
+#include "formats/stash.h"
+
+#include "base/limits.h"
+#include "codecs/descr.h"
+#include "codecs/grid.h"
+
+typedef struct parser {
+    const stash_archive *archive;
+    uint64_t offset;
+    stash_cursor in;
+    stash_arena *arena;
+    stash_error *err;
+} parser;
+
+static const char *path_of(const parser *p)
+{
+    return p->archive->sealed.file->path;
+}
+
+static stash_status malformed(const parser *p)
+{
+    return stash_fail(p->err, STASH_CORRUPT, "%s: the item at byte %" PRIu64 " makes no sense",
+                      path_of(p), p->offset);
+}
+
+static stash_status unknown(const parser *p, const char *what, uint64_t number)
+{
+    return stash_fail(p->err, STASH_UNSUPPORTED,
+                      "%s: the item at byte %" PRIu64 " has %s %" PRIu64
+                      ", which this release lacks; upgrade arraystash",
+                      path_of(p), p->offset, what, number);
+}
+
+static stash_text take_text(parser *p)
+{
+    uint64_t size = stash_cursor_varint(&p->in);
+    const char *text = (const char *)stash_cursor_take(&p->in, size);
+    return text ? (stash_text){text, size} : stash_text_of("");
+}
+
+static stash_status take_type(parser *p, const stash_type **type)
+{
+    uint64_t dtype = stash_cursor_le(&p->in, 1);
+    if (dtype > STASH_PACKED_RECORD)
+        return unknown(p, "the dtype", dtype);
+    *type = stash_type_of((stash_dtype)dtype);
+    if (*type)
+        return STASH_OK;
+    stash_text text = take_text(p);
+    const char *name = stash_arena_copy(p->arena, text.data, text.size);
+    stash_status status =
+        name ? stash_type_from_name(name, p->arena, type, p->err) : stash_fail_memory(p->err);
+    return status == STASH_INVALID || (status == STASH_OK && (*type)->swap_width) ? malformed(p)
+                                                                                  : status;
+}
+
+/* Carried lilcom chunks hold more than the array: `shape` becomes theirs, and a window picks it
+ * out. */
+static stash_status take_window(parser *p, stash_stored *stored, uint64_t *shape)
+{
+    stash_window *window = stored->window = stash_arena_alloc(p->arena, 1, sizeof *window);
+    if (!window)
+        return stash_fail_memory(p->err);
+    window->start = stash_cursor_varint(&p->in);
+    window->fills_last = true;
+    bool fits = stash_add(&window->stop, window->start, shape[0]);
+    shape[0] = stash_cursor_varint(&p->in);
+    return fits && window->start < shape[0] && window->stop <= shape[0] + 1 &&
+                   stored->type->dtype == STASH_FLOAT32 &&
+                   stash_shape_bytes(shape, stored->rank, sizeof(float), &stored->chunk.size)
+               ? STASH_OK
+               : malformed(p);
+}
+
+static stash_status take_table(parser *p, stash_chunks *chunks, uint64_t count)
+{
+    uint64_t form = stash_cursor_le(&p->in, 1);
+    chunks->end_width = form & 15;
+    uint64_t size;
+    if ((chunks->end_width == 0) != (chunks->packing == STASH_PACKING_NONE) ||
+        chunks->end_width > 8 || !stash_mul(&size, count, chunks->end_width + 4))
+        return malformed(p);
+    if (form < 16) {
+        chunks->table = stash_cursor_take(&p->in, size);
+        return STASH_OK;
+    }
+    chunks->region.extent = (stash_extent){stash_cursor_varint(&p->in), size};
+    chunks->region.extent.crc = (uint32_t)stash_cursor_le(&p->in, 4);
+    return stash_sealed_fits(&p->archive->sealed, chunks->region.extent, "list of chunks", p->err);
+}
+
+static stash_status take_chunks(parser *p, stash_packing packing, stash_stored *stored,
+                                uint64_t *shape)
+{
+    stash_chunks *chunks = stash_arena_alloc(p->arena, 1, sizeof *chunks);
+    if (!chunks)
+        return stash_fail_memory(p->err);
+    *chunks = (stash_chunks){p->archive->sealed, packing};
+    stored->chunks = chunks;
+    bool is_lilcom = packing >= STASH_PACKING_LILCOM_PLAIN;
+    stored->chunk.codec = is_lilcom ? STASH_CODEC_LILCOM : STASH_CODEC_CHUNKS;
+    if (packing == STASH_PACKING_GRID) {
+        chunks->exponent = (int)stash_unzigzag(stash_min(stash_cursor_varint(&p->in), UINT16_MAX));
+        if (!stash_grid_takes(stored->type->dtype, chunks->exponent))
+            return malformed(p);
+    }
+    if (is_lilcom)
+        STASH_TRY(stored->rank > 0 ? take_window(p, stored, shape) : malformed(p));
+    uint64_t rows = stored->rank > 0 ? shape[0] : 1;
+    chunks->rows = stash_min(stash_cursor_varint(&p->in), rows);
+    stored->chunk.offset = stash_cursor_varint(&p->in);
+    stored->chunk.stored_size = stash_cursor_varint(&p->in);
+    if (chunks->rows == 0 || stored->chunk.size == 0 ||
+        (packing == STASH_PACKING_NONE && stored->chunk.stored_size != stored->chunk.size))
+        return malformed(p);
+    stored->block_rows = chunks->rows;
+    chunks->size = stored->chunk.size / rows * chunks->rows;
+    if (packing != STASH_PACKING_NONE)
+        STASH_TRY(stash_check_limit(STASH_LIMIT_CHUNK, chunks->size, path_of(p), p->err));
+    STASH_TRY(stash_sealed_fits(&chunks->sealed,
+                                (stash_extent){stored->chunk.offset, stored->chunk.stored_size},
+                                "array", p->err));
+    return take_table(p, chunks, stash_divide_up(rows, chunks->rows));
+}
+
+static stash_status take_array(parser *p, bool is_bytes, stash_value *value)
+{
+    struct {
+        stash_leaf leaf;
+        stash_stored stored;
+    } *made = stash_arena_alloc(p->arena, 1, sizeof *made);
+    if (!made)
+        return stash_fail_memory(p->err);
+    stash_stored *stored = &made->stored;
+    made->leaf.found = stored;
+    *value = (stash_value){STASH_KIND_LEAF, .leaf = &made->leaf};
+    STASH_TRY(take_type(p, &stored->type));
+    stored->rank = (int)stash_cursor_le(&p->in, 1);
+    STASH_TRY(stash_check_limit(STASH_LIMIT_RANK, (uint64_t)stored->rank, path_of(p), p->err));
+    uint64_t *shape = stash_arena_alloc(p->arena, (size_t)stored->rank, sizeof *shape);
+    if (!shape)
+        return stash_fail_memory(p->err);
+    for (int axis = 0; axis < stored->rank; axis++)
+        shape[axis] = stash_cursor_varint(&p->in);
+    stored->shape = shape;
+    stored->is_bytes = is_bytes;
+    stored->chunk = (stash_chunk){p->archive->sealed.file, p->offset, .codec = STASH_CODEC_MEMORY};
+    if (!stash_shape_bytes(shape, stored->rank, stored->type->size, &stored->chunk.size) ||
+        (is_bytes && (stored->rank != 1 || stored->type->dtype != STASH_UINT8)))
+        return malformed(p);
+    uint64_t packing = stash_cursor_le(&p->in, 1);
+    if (packing > STASH_PACKING_LILCOM_FUSED)
+        return unknown(p, "the codec", packing);
+    if (packing != STASH_PACKING_INLINE)
+        return take_chunks(p, (stash_packing)packing, stored, shape);
+    stored->chunk.stored_size = stored->chunk.size;
+    stored->detail = stash_cursor_take(&p->in, stored->chunk.size);
+    return STASH_OK;
+}
+
+static stash_status take_value(parser *p, stash_value *value, unsigned depth);
+
+static stash_status take_children(parser *p, stash_value *value, unsigned depth)
+{
+    STASH_TRY(stash_check_limit(STASH_LIMIT_NESTING, depth, path_of(p), p->err));
+    value->count = stash_cursor_varint(&p->in);
+    if (value->count > p->in.left)
+        return malformed(p);
+    size_t count = stash_value_slots(value);
+    value->children = stash_arena_alloc(p->arena, count, sizeof *value);
+    if (!value->children)
+        return stash_fail_memory(p->err);
+    for (size_t i = 0; i < count; i++)
+        STASH_TRY(take_value(p, &value->children[i], depth));
+    return STASH_OK;
+}
+
+static stash_status take_value(parser *p, stash_value *value, unsigned depth)
+{
+    uint64_t tag = stash_cursor_le(&p->in, 1);
+    uint64_t style = tag & STASH_FILE_STYLED ? stash_cursor_le(&p->in, 1) : 0;
+    tag &= ~(uint64_t)STASH_FILE_STYLED;
+    if (tag > STASH_KIND_ARRAY)
+        return unknown(p, "the kind of value", tag);
+    stash_kind kind = (stash_kind)tag;
+    if (style != 0 && !stash_style_fits((stash_style)style, kind))
+        return unknown(p, "the style", style);
+    *value = (stash_value){kind, (stash_style)style};
+    if (kind == STASH_KIND_BOOL) {
+        value->integer = stash_cursor_le(&p->in, 1) != 0;
+    } else if (kind == STASH_KIND_INT) {
+        value->integer = stash_unzigzag(stash_cursor_varint(&p->in));
+    } else if (kind == STASH_KIND_FLOAT) {
+        value->integer = (int64_t)stash_cursor_le(&p->in, 8);
+    } else if (kind == STASH_KIND_TEXT) {
+        stash_text text = take_text(p);
+        value->text = text.data;
+        value->count = text.size;
+    } else if (kind == STASH_KIND_BYTES || kind == STASH_KIND_ARRAY) {
+        STASH_TRY(take_array(p, kind == STASH_KIND_BYTES, value));
+        value->style = (stash_style)style;
+    } else if (kind != STASH_KIND_NONE) {
+        STASH_TRY(take_children(p, value, depth + 1));
+    }
+    return p->in.overrun ? malformed(p) : STASH_OK;
+}
+
+stash_status stash_archive_value(const stash_archive *archive, uint64_t offset, stash_cursor bytes,
+                                 stash_arena *arena, stash_value *value, stash_error *err)
+{
+    parser p = {archive, offset, bytes, arena, err};
+    STASH_TRY(take_value(&p, value, 0));
+    return p.in.left == 0 ? STASH_OK : malformed(&p);
+}
+
+stash_status stash_chunks_at(const stash_stored *stored, uint64_t first, size_t count,
+                             stash_extent *found, stash_error *err)
+{
+    enum { AT_ONCE = 80 };
+    const stash_chunks *chunks = stored->chunks;
+    size_t width = chunks->end_width + 4;
+    for (size_t done = 0; done < count; done += AT_ONCE) {
+        /* The entry before says where the first starts. */
+        uint64_t from = first + done - (first + done > 0);
+        size_t step = stash_min(count - done, AT_ONCE);
+        uint8_t room[(AT_ONCE + 1) * 12];
+        const uint8_t *entries = chunks->table ? chunks->table + from * width : room;
+        if (!chunks->table)
+            STASH_TRY(stash_region_read(&chunks->sealed, &chunks->region, from * width,
+                                        (first + done + step - from) * width, room, err));
+        for (uint64_t index = first + done; index < first + done + step; index++) {
+            const uint8_t *entry = entries + (index - from) * width;
+            uint64_t start = width == 4 || index == 0
+                                 ? index * chunks->size
+                                 : stash_load_le(entry - width, chunks->end_width);
+            uint64_t end = width == 4 ? stash_min(start + chunks->size, stored->chunk.size)
+                                      : stash_load_le(entry, chunks->end_width);
+            if (start > end || end > stored->chunk.stored_size)
+                return stash_fail(err, STASH_CORRUPT,
+                                  "%s: the list of chunks of the array at byte %" PRIu64
+                                  " makes no sense",
+                                  chunks->sealed.file->path, stored->chunk.offset);
+            found[index - first] = (stash_extent){stored->chunk.offset + start, end - start,
+                                                  (uint32_t)stash_load_le(entry + width - 4, 4)};
+        }
+    }
+    return STASH_OK;
+}

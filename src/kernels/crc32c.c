@@ -1,0 +1,86 @@
+/* CRC32C (Castagnoli). The instruction for it takes three cycles but can start on each, so three
+ * runs of bytes go at once and are then joined. */
+#include "kernels/kernels.h"
+
+#include "base/checked.h"
+
+enum { RUN = 256 };
+
+/* What a byte does to the register when 0 to 7 more follow it; and each byte of the register to
+ * itself when a run of zeros passes. */
+static uint32_t slices[8][256];
+static uint32_t past_run[4][256];
+
+static uint32_t step(uint32_t crc, uint8_t byte)
+{
+    return slices[0][(crc ^ byte) & 0xFF] ^ crc >> 8;
+}
+
+static uint32_t crc32c_scalar(uint32_t crc, const void *data, size_t size)
+{
+    const uint8_t *at = data;
+    crc = ~crc;
+    for (; size >= 8; at += 8, size -= 8) {
+        uint64_t word = stash_load_le(at, 8) ^ crc;
+        crc = 0;
+        for (size_t i = 0; i < 8; i++)
+            crc ^= slices[7 - i][word >> 8 * i & 0xFF];
+    }
+    while (size-- > 0)
+        crc = step(crc, *at++);
+    return ~crc;
+}
+
+#if defined(__x86_64__)
+#include <nmmintrin.h>
+
+static uint64_t skip_run(uint64_t crc)
+{
+    return past_run[0][crc & 0xFF] ^ past_run[1][crc >> 8 & 0xFF] ^ past_run[2][crc >> 16 & 0xFF] ^
+           past_run[3][crc >> 24];
+}
+
+static __attribute__((target("sse4.2"))) uint32_t crc32c_sse42(uint32_t before, const void *data,
+                                                               size_t size)
+{
+    const uint8_t *at = data;
+    uint64_t crc = (uint32_t)~before;
+    for (const size_t run = RUN; size >= 3 * run; at += 3 * run, size -= 3 * run) {
+        uint64_t second = 0;
+        uint64_t third = 0;
+        for (size_t i = 0; i < run; i += 8) {
+            crc = _mm_crc32_u64(crc, stash_load_le(at + i, 8));
+            second = _mm_crc32_u64(second, stash_load_le(at + run + i, 8));
+            third = _mm_crc32_u64(third, stash_load_le(at + 2 * run + i, 8));
+        }
+        crc = skip_run(skip_run(crc) ^ second) ^ third;
+    }
+    for (; size >= 8; at += 8, size -= 8)
+        crc = _mm_crc32_u64(crc, stash_load_le(at, 8));
+    while (size-- > 0)
+        crc = _mm_crc32_u8((uint32_t)crc, *at++);
+    return ~(uint32_t)crc;
+}
+#endif
+
+void stash_kernels_fill_crc32c(stash_kernels *kernels, bool may_use_simd)
+{
+    static const uint8_t zeros[RUN];
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        uint32_t crc = byte;
+        for (int bit = 0; bit < 8; bit++)
+            crc = crc >> 1 ^ (crc & 1 ? 0x82F63B78 : 0);
+        slices[0][byte] = crc;
+    }
+    for (size_t i = 1; i < 8; i++)
+        for (size_t byte = 0; byte < 256; byte++)
+            slices[i][byte] = step(slices[i - 1][byte], 0);
+    for (uint32_t i = 0; i < 4; i++)
+        for (uint32_t byte = 0; byte < 256; byte++)
+            past_run[i][byte] = ~crc32c_scalar(~(byte << 8 * i), zeros, RUN);
+    kernels->crc32c = crc32c_scalar;
+#if defined(__x86_64__)
+    if (may_use_simd)
+        kernels->crc32c = crc32c_sse42;
+#endif
+}

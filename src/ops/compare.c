@@ -1,0 +1,233 @@
+#include "ops/compare.h"
+
+#include "kernels/kernels.h"
+
+#include <math.h>
+
+#define BLOCK_BYTES (8 * STASH_MIB)
+
+static void note(stash_comparison *c, stash_buffer *pairs, stash_value value)
+{
+    stash_report_pair(c->report, pairs, (stash_text){(const char *)c->path.data, c->path.size},
+                      value);
+}
+
+static void note_both(stash_comparison *c, stash_buffer *pairs, stash_value a, stash_value b)
+{
+    stash_buffer both = {0};
+    stash_buffer_append(&both, (stash_value[]){a, b}, 2 * sizeof a);
+    note(c, pairs, stash_report_container(c->report, STASH_KIND_TUPLE, &both));
+}
+
+static void note_error(stash_comparison *c, double error)
+{
+    c->largest_error = fmax(c->largest_error, error);
+    if (error > c->tolerance)
+        note(c, &c->errors, (stash_value){STASH_KIND_FLOAT, .real = error});
+}
+
+/* An array's, a list's length, or none. */
+static stash_value shape_of(stash_comparison *c, const stash_value *value)
+{
+    const stash_array *array = stash_value_array(value);
+    bool is_list = value && (value->kind == STASH_KIND_LIST || value->kind == STASH_KIND_TUPLE);
+    stash_buffer extents = {0};
+    for (int axis = 0; axis < (array ? array->rank : is_list); axis++)
+        stash_buffer_append(
+            &extents,
+            &(stash_value){STASH_KIND_INT,
+                           .integer = (int64_t)(array ? array->shape[axis] : value->count)},
+            sizeof *value);
+    return array || is_list ? stash_report_container(c->report, STASH_KIND_TUPLE, &extents)
+                            : (stash_value){0};
+}
+
+static double distance(double x, double y)
+{
+    if (x == y || (isnan(x) && isnan(y)))
+        return 0;
+    return isnan(x - y) ? INFINITY : fabs(x - y);
+}
+
+static double largest_error(const stash_array *a, const stash_array *b)
+{
+    enum { STEP = 512 };
+    if (strcmp(a->type_name, b->type_name) == 0 &&
+        (a->bytes == 0 || memcmp(a->data, b->data, a->bytes) == 0))
+        return 0;
+    if (!stash_is_numeric(a->dtype) || !stash_is_numeric(b->dtype))
+        return INFINITY;
+    bool is_complex = stash_is_complex(a->dtype) || stash_is_complex(b->dtype);
+    bool are_long = stash_is_integer(a->dtype) && stash_is_integer(b->dtype) && a->item_size == 8 &&
+                    b->item_size == 8;
+    size_t count = a->bytes / a->item_size;
+    /* float64 cannot tell all such integers apart. */
+    double largest = are_long && memcmp(a->data, b->data, a->bytes) != 0;
+    for (size_t at = 0; at < count; at += STEP) {
+        double x[2 * STEP];
+        double y[2 * STEP];
+        size_t size = stash_min(STEP, count - at);
+        stash_dtype wide = is_complex ? STASH_COMPLEX128 : STASH_FLOAT64;
+        stash_cast_with(stash_kernels_get(), x, wide, (const uint8_t *)a->data + at * a->item_size,
+                        a->dtype, size);
+        stash_cast_with(stash_kernels_get(), y, wide, (const uint8_t *)b->data + at * b->item_size,
+                        b->dtype, size);
+        for (size_t i = 0; i < size; i++) {
+            double error = is_complex ? hypot(distance(x[2 * i], y[2 * i]),
+                                              distance(x[2 * i + 1], y[2 * i + 1]))
+                                      : distance(x[i], y[i]);
+            largest = error > largest ? error : largest;
+        }
+    }
+    return largest;
+}
+
+/* Whether their values can be compared. */
+static bool compare_layouts(stash_comparison *c, const stash_value *a, const stash_value *b)
+{
+    const stash_array *x = a->array;
+    const stash_array *y = b->array;
+    if (strcmp(x->type_name, y->type_name) != 0)
+        note_both(c, &c->dtypes, stash_report_text(c->report, stash_text_of(x->type_name)),
+                  stash_report_text(c->report, stash_text_of(y->type_name)));
+    if (stash_shape_equal(x->shape, x->rank, y->shape, y->rank))
+        return true;
+    note_both(c, &c->shapes, shape_of(c, a), shape_of(c, b));
+    return false;
+}
+
+static bool same_keys(const stash_value *a, const stash_value *b)
+{
+    if (a->kind != b->kind || stash_value_count(a) != stash_value_count(b))
+        return false;
+    for (size_t i = 0; i < stash_value_count(a); i++)
+        if (!same_keys(stash_value_at(a, i), stash_value_at(b, i)))
+            return false;
+    return a->kind <= STASH_KIND_FLOAT
+               ? a->integer == b->integer
+               : stash_text_equal(stash_value_as_text(a), stash_value_as_text(b));
+}
+
+/* It is most likely at `hint`. */
+static const stash_value *member_like(const stash_value *dict, const stash_value *key, size_t hint)
+{
+    for (size_t i = 0; i < dict->count; i++)
+        if (same_keys(stash_value_key_at(dict, (hint + i) % dict->count), key))
+            return stash_value_at(dict, (hint + i) % dict->count);
+    return NULL;
+}
+
+static void compare_values(stash_comparison *c, const stash_value *a, const stash_value *b);
+
+static void compare_children(stash_comparison *c, const stash_value *key, size_t index,
+                             const stash_value *a, const stash_value *b)
+{
+    size_t size = c->path.size;
+    stash_text name = stash_value_as_text(key);
+    stash_buffer_append(&c->path, "/", 1);
+    if (name.data)
+        stash_buffer_append(&c->path, name.data, name.size);
+    else
+        stash_buffer_print(&c->path, "%" PRId64,
+                           stash_value_kind(key) == STASH_KIND_INT ? key->integer : (int64_t)index);
+    compare_values(c, a, b);
+    c->path.size = size;
+}
+
+static void compare_dicts(stash_comparison *c, const stash_value *a, const stash_value *b)
+{
+    for (size_t i = 0; i < a->count; i++)
+        compare_children(c, stash_value_key_at(a, i), i, stash_value_at(a, i),
+                         member_like(b, stash_value_key_at(a, i), i));
+    for (size_t i = 0; i < b->count; i++)
+        if (!member_like(a, stash_value_key_at(b, i), i))
+            compare_children(c, stash_value_key_at(b, i), i, NULL, stash_value_at(b, i));
+}
+
+/* One of them may be NULL. */
+static void compare_values(stash_comparison *c, const stash_value *a, const stash_value *b)
+{
+    double x;
+    double y;
+    if (!a || !b ||
+        (a->kind != b->kind && (a->kind > STASH_KIND_TEXT || b->kind > STASH_KIND_TEXT)) ||
+        (a->kind != STASH_KIND_DICT && stash_value_count(a) != stash_value_count(b))) {
+        note_both(c, &c->shapes, shape_of(c, a), shape_of(c, b));
+    } else if (a->kind == STASH_KIND_DICT) {
+        compare_dicts(c, a, b);
+    } else if (a->kind == STASH_KIND_ARRAY) {
+        if (compare_layouts(c, a, b))
+            note_error(c, largest_error(a->array, b->array));
+    } else if (a->kind == STASH_KIND_LIST || a->kind == STASH_KIND_TUPLE) {
+        for (size_t i = 0; i < a->count; i++)
+            compare_children(c, NULL, i, stash_value_at(a, i), stash_value_at(b, i));
+    } else if (!same_keys(a, b)) {
+        bool are_numbers = stash_value_as_number(a, &x) && stash_value_as_number(b, &y);
+        note_error(c, are_numbers ? fmax(distance(x, y),
+                                         a->kind == STASH_KIND_INT && b->kind == STASH_KIND_INT)
+                                  : INFINITY);
+    }
+}
+
+typedef struct side {
+    const stash_store *store;
+    int64_t position;
+    stash_read_options options;
+    stash_value *value;
+    stash_array block;
+} side;
+
+static stash_status compare_blocks(stash_comparison *c, side *sides, stash_error *err)
+{
+    const stash_array *layout = sides->value->array;
+    int64_t step = (int64_t)stash_max(1, BLOCK_BYTES / (layout->bytes / layout->shape[0]));
+    double largest = 0;
+    for (int64_t row = 0; row < (int64_t)layout->shape[0]; row += step) {
+        for (side *s = sides; s < sides + 2; s++) {
+            stash_array_release(&s->block);
+            STASH_TRY(stash_store_read(s->store, s->position, row, row + step, &s->options,
+                                       &s->block, err));
+        }
+        largest = fmax(largest, largest_error(&sides[0].block, &sides[1].block));
+    }
+    note_error(c, largest);
+    return STASH_OK;
+}
+
+static stash_status compare_sides(stash_comparison *c, side *sides, stash_error *err)
+{
+    for (side *s = sides; s < sides + 2; s++)
+        STASH_TRY(stash_store_outline(s->store, s->position, s->options.field, &s->value, err));
+    const stash_array *a = stash_value_array(sides[0].value);
+    if (a && stash_value_array(sides[1].value) && a->rank > 0 && a->bytes > BLOCK_BYTES)
+        return compare_layouts(c, sides[0].value, sides[1].value) ? compare_blocks(c, sides, err)
+                                                                  : STASH_OK;
+    for (side *s = sides; s < sides + 2; s++) {
+        stash_value_free(s->value);
+        STASH_TRY(stash_store_read_many(s->store, &s->position, 1, &s->options, &s->value, err));
+    }
+    compare_values(c, stash_value_at(sides[0].value, 0), stash_value_at(sides[1].value, 0));
+    return STASH_OK;
+}
+
+stash_status stash_compare_items(stash_comparison *c, const stash_store *a, int64_t in_a,
+                                 const char *a_field, const stash_store *b, int64_t in_b,
+                                 const char *b_field, stash_error *err)
+{
+    side sides[] = {{a, in_a, {sizeof(stash_read_options), .field = a_field}},
+                    {b, in_b, {sizeof(stash_read_options), .field = b_field}}};
+    stash_status status = compare_sides(c, sides, err);
+    for (side *s = sides; s < sides + 2; s++) {
+        stash_value_free(s->value);
+        stash_array_release(&s->block);
+    }
+    return status == STASH_OK && c->path.failed ? stash_fail_memory(err) : status;
+}
+
+void stash_comparison_free(stash_comparison *c)
+{
+    stash_buffer_free(&c->path);
+    stash_buffer_free(&c->shapes);
+    stash_buffer_free(&c->dtypes);
+    stash_buffer_free(&c->errors);
+}

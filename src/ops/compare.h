@@ -1,0 +1,25 @@
+/* How two items differ. */
+#ifndef STASH_OPS_COMPARE_H
+#define STASH_OPS_COMPARE_H
+
+#include "ops/report.h"
+
+/* Set the first two, and leave the rest zero. The buffers are pairs for the report, keyed by
+ * `path`. */
+typedef struct stash_comparison {
+    stash_report *report;
+    double tolerance;
+    stash_buffer path; /* the key, and then the field */
+    stash_buffer shapes;
+    stash_buffer dtypes;
+    stash_buffer errors;
+    double largest_error;
+} stash_comparison;
+
+/* Adds what differs between an item of each Store. */
+stash_status stash_compare_items(stash_comparison *c, const stash_store *a, int64_t in_a,
+                                 const char *a_field, const stash_store *b, int64_t in_b,
+                                 const char *b_field, stash_error *err);
+void stash_comparison_free(stash_comparison *c);
+
+#endif

@@ -1,0 +1,347 @@
+#include "ops/convert.h"
+
+#include "base/limits.h"
+#include "engine/input.h"
+#include "engine/writer.h"
+#include "ops/compare.h"
+#include "ops/sweep.h"
+
+#include <math.h>
+#include <stdio.h>
+
+typedef struct converter {
+    stash_sweep sweep;
+    stash_convert_options options;
+    stash_write_options writing;
+    const char *path;
+    stash_writer *writer;
+    stash_sink manifest;
+    bool joins; /* the items are blocks of rows of the target's one array */
+    bool is_streaming;
+    uint64_t present; /* items that the target had already */
+    uint64_t cast;
+    uint64_t overflows;
+    stash_report report;
+    stash_buffer skipped;
+    stash_arena scratch; /* for one key */
+} converter;
+
+static stash_status key_of(converter *c, size_t position, stash_text *key, stash_error *err)
+{
+    stash_arena_free(&c->scratch);
+    return stash_store_key_text(c->sweep.store, position, &c->scratch, key, err);
+}
+
+/* No data if the position in the target says the same, so that shards of such items can be joined.
+ */
+static stash_status name_of(converter *c, size_t position, stash_text *key, stash_error *err)
+{
+    char digits[24];
+    STASH_TRY(key_of(c, position, key, err));
+    (void)snprintf(digits, sizeof digits, "%" PRIu64, stash_writer_count(c->writer));
+    if (stash_text_is(*key, digits))
+        *key = (stash_text){0};
+    return STASH_OK;
+}
+
+static stash_status open_result(const converter *c, stash_store **result, stash_error *err)
+{
+    stash_open_options options = {.struct_size = sizeof options,
+                                  .format = c->writer->format->name,
+                                  .backend = c->writing.backend,
+                                  .backend_context = c->writing.backend_context};
+    return stash_store_open(result, c->writer->path, &options, err);
+}
+
+/* Keys such as "0" say little, so one item is compared, to tell resuming from a mistake. */
+static stash_status check_same_job(converter *c, size_t position, stash_text key, stash_error *err)
+{
+    stash_store *result;
+    int64_t found;
+    stash_report unused = {stash_value_new()};
+    stash_comparison comparison = {
+        &unused, c->options.dtype != STASH_AS_STORED ? INFINITY : c->writing.max_error};
+    if (c->writer->method > 0)
+        comparison.tolerance = INFINITY;
+    stash_status status = open_result(c, &result, err);
+    if (status == STASH_OK)
+        status = stash_store_index(result, key.data, key.size, &found, err);
+    if (status == STASH_OK)
+        status = stash_compare_items(&comparison, c->sweep.store, (int64_t)position,
+                                     c->options.field, result, found, NULL, err);
+    if (status == STASH_OK && comparison.shapes.size + comparison.errors.size > 0)
+        status = stash_fail(err, STASH_INVALID,
+                            "%s: it already has the key \"%.*s\", with other values, so this does "
+                            "not resume the conversion that made it",
+                            c->writer->path, STASH_SHOW(key));
+    stash_store_close(result);
+    stash_comparison_free(&comparison);
+    stash_value_free(unused.root);
+    return status;
+}
+
+static stash_status is_missing(stash_sweep *sweep, size_t position, bool *is_wanted,
+                               stash_error *err)
+{
+    converter *c = (converter *)sweep;
+    stash_text key;
+    bool is_there;
+    /* Reading the item will meet the same damage, and deal with it. */
+    if (key_of(c, position, &key, NULL) != STASH_OK)
+        return STASH_OK;
+    STASH_TRY(stash_writer_contains(c->writer, key.data, key.size, &is_there, err));
+    *is_wanted = !is_there;
+    return is_there && c->present++ == 0 ? check_same_job(c, position, key, err) : STASH_OK;
+}
+
+static uint64_t count_infinite(const stash_array *array)
+{
+    uint64_t found = 0;
+    double values[512];
+    size_t count = stash_is_float(array->dtype) ? array->bytes / array->item_size : 0;
+    for (size_t at = 0; at < count; at += STASH_COUNT_OF(values)) {
+        size_t size = stash_min(STASH_COUNT_OF(values), count - at);
+        stash_cast_with(stash_kernels_get(), values, STASH_FLOAT64,
+                        (const uint8_t *)array->data + at * array->item_size, array->dtype, size);
+        for (size_t i = 0; i < size; i++)
+            found += isfinite(values[i]) ? 0U : 1U;
+    }
+    return found;
+}
+
+/* Leaves `cast` zeroed if the array is to stay as it is. */
+static stash_status cast_array(converter *c, const stash_array *array, stash_array *cast,
+                               stash_error *err)
+{
+    stash_dtype to = c->options.dtype;
+    stash_dtype from = array->dtype;
+    bool is_of_kind = stash_is_float(to)
+                          ? stash_is_float(from) || (c->joins && stash_is_integer(from))
+                          : stash_is_integer(to) && stash_is_integer(from);
+    *cast = (stash_array){0};
+    if (!is_of_kind || to == from)
+        return STASH_OK;
+    size_t count = array->bytes / array->item_size;
+    if (stash_is_integer(to) && !stash_integers_fit(array->data, stash_type_of(from), to, count))
+        return stash_fail(err, STASH_INVALID, "%s: an array of %s holds a value that %s cannot",
+                          c->path, array->type_name, stash_dtype_name(to));
+    stash_request request = {.subject = c->path};
+    stash_result result;
+    STASH_TRY(
+        stash_result_begin(&result, &request, stash_type_of(to), array->rank, array->shape, err));
+    stash_cast_with(stash_kernels_get(), result.data, to, array->data, from, count);
+    STASH_TRY(stash_result_end(&result, STASH_OK, cast));
+    uint64_t infinite = count_infinite(cast);
+    c->overflows += infinite > 0 ? infinite - stash_min(infinite, count_infinite(array)) : 0;
+    return STASH_OK;
+}
+
+static stash_status prepare(stash_sweep *sweep, stash_call *call, const stash_outline *items,
+                            stash_error *err)
+{
+    converter *c = (converter *)sweep;
+    bool may_carry = c->writer->appender && c->writing.max_error == 0 && !c->writing.codec;
+    for (size_t i = 0; i < items->count; i++) {
+        stash_value *slot = items->slots[i];
+        stash_array cast = {0};
+        if (slot->kind == STASH_KIND_ARRAY && slot->style != STASH_STYLE_SCALAR)
+            STASH_TRY(cast_array(c, slot->array, &cast, err));
+        if (cast.owner) {
+            stash_array_release(slot->array);
+            *slot->array = cast;
+            c->cast++;
+        } else if (may_carry) {
+            STASH_TRY(stash_carry_lilcom(&items->leaves[i], slot, &call->arena, err));
+        }
+    }
+    return STASH_OK;
+}
+
+static stash_status append_rows(converter *c, size_t position, const stash_array *block,
+                                stash_error *err)
+{
+    if (!c->is_streaming) {
+        stash_text key;
+        stash_array row = {.type_name = block->type_name, .rank = block->rank - (block->rank > 0)};
+        memcpy(row.shape, block->shape + 1, (size_t)row.rank * sizeof *row.shape);
+        STASH_TRY(name_of(c, position, &key, err));
+        STASH_TRY(stash_writer_stream_begin(c->writer, key.data, key.size, &row, err));
+        c->is_streaming = true;
+    }
+    if (strcmp(block->type_name, c->writer->item.type->name) != 0)
+        return stash_fail(err, STASH_INVALID, "%s: its sources are both %s and %s; give the dtype",
+                          c->path, c->writer->item.type->name, block->type_name);
+    return stash_writer_stream_append(c->writer, block, err);
+}
+
+static stash_status take(stash_sweep *sweep, size_t position, const stash_value *item,
+                         stash_error *err)
+{
+    converter *c = (converter *)sweep;
+    stash_text key;
+    if (c->joins && sweep->store->count > 1 && item->kind == STASH_KIND_ARRAY)
+        return item->array->rank > 0 && item->array->shape[0] == 0
+                   ? STASH_OK
+                   : append_rows(c, position, item->array, err);
+    STASH_TRY(name_of(c, position, &key, err));
+    return stash_writer_put_value(c->writer, key.data, key.size, item, err);
+}
+
+static stash_status take_block(stash_sweep *sweep, size_t position, const stash_item *item,
+                               const stash_array *block, uint64_t end, stash_error *err)
+{
+    converter *c = (converter *)sweep;
+    stash_array cast;
+    STASH_TRY(cast_array(c, block, &cast, err));
+    c->cast += cast.owner && end == item->rows;
+    stash_status status = append_rows(c, position, cast.owner ? &cast : block, err);
+    stash_array_release(&cast);
+    if (status != STASH_OK || end < item->rows || c->joins)
+        return status;
+    c->is_streaming = false;
+    return stash_writer_stream_end(c->writer, err);
+}
+
+static stash_status skip(stash_sweep *sweep, size_t position, const stash_error *why,
+                         stash_error *err)
+{
+    converter *c = (converter *)sweep;
+    if (!c->options.skips_damaged || c->joins) {
+        if (err)
+            *err = *why;
+        stash_error_append(err, c->joins ? "%s" : "; %s",
+                           c->joins ? "" : "skipping damaged items would convert the rest");
+        return why->status;
+    }
+    stash_writer_stream_cancel(c->writer);
+    c->is_streaming = false;
+    stash_sweep_note(sweep, position, why, &c->report, &c->skipped);
+    return STASH_OK;
+}
+
+static stash_status check_source(converter *c, stash_error *err)
+{
+    const stash_store *store = c->sweep.store;
+    for (size_t i = 0; i < store->catalog->count; i++) {
+        const stash_part *part = store->catalog->parts[i];
+        if (part->unlisted && !c->options.skips_damaged)
+            return stash_fail(err, STASH_CORRUPT, "%s", part->unlisted->message);
+        if (c->joins && store->count > 1 && part->count > 1 && part->table_items != part->count)
+            return stash_fail(err, STASH_INVALID,
+                              "%s: %s holds one array, but %s has %zu; write an npz or a .stash",
+                              c->path, c->writer->format->name, part->file->path, part->count);
+    }
+    stash_sweep_note_unlisted(&c->sweep, &c->report, &c->skipped);
+    const stash_part *first = store->catalog->parts[0];
+    STASH_TRY(stash_writer_describe(c->writer, &store->metadata,
+                                    c->options.field ? NULL : first->default_field,
+                                    first->default_pad, err));
+    return stash_value_count(&store->metadata) > 0
+               ? stash_writer_describe(c->writer, c->writing.metadata, NULL, 0, err)
+               : STASH_OK;
+}
+
+static stash_status check_options(converter *c, stash_error *err)
+{
+    const stash_convert_options *options = &c->options;
+    if (options->dtype != STASH_AS_STORED && !stash_is_float(options->dtype) &&
+        !stash_is_integer(options->dtype))
+        return stash_fail(err, STASH_INVALID, "%s: the dtype must be of floats or integers",
+                          c->path);
+    if (!options->manifest)
+        return STASH_OK;
+    stash_text name = stash_text_of(options->manifest);
+    bool is_stash = c->writing.format ? strcmp(c->writing.format, "stash") == 0
+                                      : stash_format_of_path(c->path) == &stash_format_stash;
+    if (!is_stash || options->field ||
+        !(stash_text_ends(name, ".jsonl") || stash_text_ends(name, ".jsonl.gz")))
+        return stash_fail(err, STASH_INVALID,
+                          "%s: a manifest is a .jsonl or .jsonl.gz, for whole items in a .stash",
+                          options->manifest);
+    STASH_TRY(stash_manifest_check(c->sweep.store, err));
+    stash_io io;
+    stash_file_info info;
+    STASH_TRY(stash_io_for_paths(&io, c->writing.backend, c->writing.backend_context, err));
+    if (io.backend->stat(io.context, options->manifest, &info) == 0) {
+        bool is_source = info.identity == c->sweep.store->catalog->parts[0]->file->identity;
+        if (c->writing.mode == STASH_CREATE || (is_source && c->writing.mode == STASH_APPEND))
+            return stash_fail_os(err, EEXIST, options->manifest, "write");
+    }
+    return stash_sink_open(&c->manifest, io, options->manifest, err);
+}
+
+static stash_status write_manifest(converter *c, stash_error *err)
+{
+    stash_store *result;
+    STASH_TRY(open_result(c, &result, err));
+    stash_status status =
+        stash_manifest_rewrite(c->sweep.store, result, c->path, &c->manifest, err);
+    stash_store_close(result);
+    return status == STASH_OK
+               ? stash_sink_publish(&c->manifest, c->writing.mode != STASH_CREATE, err)
+               : status;
+}
+
+static stash_status convert(converter *c, const stash_convert_options *given, uint64_t *written,
+                            stash_error *err)
+{
+    stash_write_options *writing = &c->writing;
+    STASH_TRY(stash_copy_options(&c->options, sizeof c->options, given, err));
+    STASH_TRY(stash_copy_options(writing, sizeof *writing, c->options.write, err));
+    if (!c->path)
+        return stash_fail(err, STASH_INVALID, "converting needs a path");
+    STASH_TRY(check_options(c, err));
+    c->sweep.field = c->options.field;
+    c->sweep.run = (stash_run){writing->threads, writing->progress, writing->progress_context};
+    writing->struct_size = sizeof *writing;
+    writing->progress = NULL;
+    STASH_TRY(stash_writer_open(&c->writer, c->path, writing, err));
+    c->joins = !c->writer->appender && !c->writer->format->writer->has_keys;
+    c->sweep.wants = writing->mode == STASH_APPEND && !c->joins && stash_writer_count(c->writer) > 0
+                         ? is_missing
+                         : NULL;
+    STASH_TRY(check_source(c, err));
+    stash_status status = stash_sweep_run(&c->sweep, err);
+    if (status != STASH_OK && stash_writer_is_live(c->writer)) {
+        stash_writer_stream_cancel(c->writer);
+        if (stash_writer_commit(c->writer, NULL) == STASH_OK)
+            stash_error_append(err, "; %s keeps the items so far, and appending resumes", c->path);
+    }
+    STASH_TRY(status);
+    if (c->is_streaming)
+        STASH_TRY(stash_writer_stream_end(c->writer, err));
+    *written = stash_writer_size(c->writer);
+    STASH_TRY(stash_writer_commit(c->writer, err));
+    stash_file_info info;
+    if (c->writer->io.backend->stat(c->writer->io.context, c->writer->path, &info) == 0)
+        *written = info.size;
+    return c->options.manifest ? write_manifest(c, err) : STASH_OK;
+}
+
+stash_status stash_convert(const stash_store *source, const char *path,
+                           const stash_convert_options *options, stash_value **report,
+                           stash_error *err)
+{
+    converter c = {
+        {source, .prepare = prepare, .take = take, .take_block = take_block, .failed = skip},
+        .path = path,
+        .report = {stash_value_new()}};
+    uint64_t written = 0;
+    stash_status status = convert(&c, options, &written, err);
+    bool is_lossy = c.writing.max_error > 0 || (c.cast > 0 && stash_is_float(c.options.dtype)) ||
+                    (c.writer && c.writer->method > 0);
+    stash_report *r = &c.report;
+    stash_report_add_count(r, "items", c.sweep.items);
+    stash_report_add_count(r, "already_there", c.present);
+    stash_report_add_count(r, "bytes", c.sweep.bytes);
+    stash_report_add_count(r, "file_bytes", written);
+    stash_report_add_count(r, "cast", c.cast);
+    stash_report_add_count(r, "overflows", c.overflows);
+    stash_report_add_bool(r, "lossy", is_lossy);
+    stash_report_add_bool(r, "adds_to_loss", is_lossy && c.sweep.met_loss);
+    stash_report_add(r, "skipped", stash_report_container(r, STASH_KIND_DICT, &c.skipped));
+    stash_writer_close(c.writer);
+    stash_sink_close(&c.manifest);
+    stash_arena_free(&c.scratch);
+    return stash_report_end(r, status, report, err);
+}

@@ -1,0 +1,166 @@
+/* A lhotse manifest for converted arrays. They are stored trimmed, so each now starts with its cut.
+ */
+#include "ops/convert.h"
+
+#include "base/json.h"
+#include "codecs/deflate.h"
+#include "containers/lines.h"
+
+typedef struct rewriter {
+    const stash_store *source;
+    const stash_store *result;
+    const char *storage_path;
+    const char *path; /* of the manifest being read */
+    size_t position;
+    stash_sink *sink;
+    bool is_gzip;
+    uint32_t crc;
+    uint64_t size;
+    stash_buffer text;
+    stash_buffer packed;
+    stash_arena arena; /* for one entry */
+    bool has_failed;   /* for want of memory */
+} rewriter;
+
+stash_status stash_manifest_check(const stash_store *source, stash_error *err)
+{
+    const stash_catalog *catalog = source->catalog;
+    for (size_t i = 0; i < catalog->count; i++)
+        if (catalog->parts[i]->format != &stash_format_lhotse || source->is_selection ||
+            catalog->options.prefix)
+            return stash_fail(err, STASH_INVALID,
+                              "%s: a manifest can be written only for whole lhotse manifests",
+                              catalog->entries[i].path);
+    return STASH_OK;
+}
+
+/* Only one that is there. */
+static void replace(const stash_value *dict, const char *name, stash_value value)
+{
+    stash_value *member = (stash_value *)stash_value_find(dict, name);
+    if (member)
+        *member = value;
+}
+
+static stash_value text_value(stash_text text)
+{
+    return (stash_value){STASH_KIND_TEXT, .count = text.size, .text = text.data};
+}
+
+static void repoint(rewriter *r, const stash_value *manifest, const stash_value *cut,
+                    stash_text key, const stash_array *array)
+{
+    const stash_value *inner = stash_value_find(manifest, "array");
+    const stash_value *stored = inner ? inner : manifest;
+    stash_value *extents = stash_arena_alloc(&r->arena, STASH_MAX_RANK, sizeof *extents);
+    r->has_failed |= !extents;
+    if (!array || !extents)
+        return;
+    for (int axis = 0; axis < array->rank; axis++)
+        stash_value_set_int(&extents[axis], (int64_t)array->shape[axis]);
+    replace(stored, "storage_type", text_value(stash_text_of("arraystash")));
+    replace(stored, "storage_path", text_value(stash_text_of(r->storage_path)));
+    replace(stored, "storage_key", text_value(key));
+    replace(stored, "shape",
+            (stash_value){STASH_KIND_LIST, .count = (size_t)array->rank, .children = extents});
+    if (array->rank == 2)
+        replace(stored, "num_frames", extents[0]);
+    static const char *const times[] = {"start", "duration"};
+    for (size_t i = 0; i < 2; i++)
+        if (stash_value_find(cut, times[i]))
+            replace(manifest, times[i], *stash_value_find(cut, times[i]));
+}
+
+static void repoint_cut(rewriter *r, const stash_value *cut, stash_text id,
+                        const stash_value *record)
+{
+    repoint(r, stash_value_find(cut, "features"), cut, id,
+            stash_value_array(stash_value_find(record, "features")));
+    const stash_value *custom = stash_value_find(cut, "custom");
+    for (size_t i = 0; stash_value_key_at(custom, i); i++) {
+        stash_text name = stash_value_as_text(stash_value_key_at(custom, i));
+        char *key = stash_arena_alloc(&r->arena, id.size + name.size + 1, 1);
+        r->has_failed |= !key;
+        if (!key)
+            return;
+        memcpy(key, id.data, id.size);
+        key[id.size] = '#';
+        memcpy(key + id.size + 1, name.data, name.size);
+        repoint(r, stash_value_at(custom, i), cut, (stash_text){key, id.size + name.size + 1},
+                stash_value_array(stash_value_find(record, name.data)));
+    }
+}
+
+static stash_status flush(rewriter *r, stash_error *err)
+{
+    const stash_buffer *out = r->is_gzip ? &r->packed : &r->text;
+    r->packed.size = 0;
+    if (r->has_failed || r->text.failed ||
+        (r->is_gzip && !stash_deflate_blocks(&r->packed, r->text.data, r->text.size)))
+        return stash_fail_memory(err);
+    r->crc = stash_crc32(r->crc, r->text.data, r->text.size);
+    r->size += r->text.size;
+    size_t size = out->size;
+    r->text.size = 0;
+    return stash_sink_write(r->sink, out->data, size, err);
+}
+
+static stash_status rewrite_entry(void *context, const stash_line *line, stash_error *err)
+{
+    rewriter *r = context;
+    stash_arena_free(&r->arena);
+    size_t position;
+    stash_text key;
+    int64_t found;
+    STASH_TRY(stash_store_resolve(r->source, (int64_t)r->position++, &position, err));
+    STASH_TRY(stash_store_key_text(r->source, position, &r->arena, &key, err));
+    stash_status status = stash_store_index(r->result, key.data, key.size, &found, err);
+    if (status != STASH_OK)
+        return status == STASH_NO_KEY ? STASH_OK : status;
+    stash_json json = stash_json_start(line->text, line->size, r->path, 0, err);
+    json.takes_nan = true;
+    stash_value entry;
+    stash_value *item;
+    stash_json_value(&json, &r->arena, &entry);
+    STASH_TRY(stash_json_finish(&json));
+    STASH_TRY(stash_store_outline(r->result, found, NULL, &item, err));
+    if (item->kind == STASH_KIND_DICT)
+        repoint_cut(r, &entry, key, item);
+    else
+        repoint(r, &entry, NULL, key, stash_value_array(item));
+    stash_value_free(item);
+    stash_json_write(&r->text, &entry);
+    stash_buffer_append(&r->text, "\n", 1);
+    return r->text.size >= STASH_MIB ? flush(r, err) : STASH_OK;
+}
+
+static stash_status rewrite(rewriter *r, stash_error *err)
+{
+    const stash_catalog *catalog = r->source->catalog;
+    if (r->is_gzip)
+        STASH_TRY(stash_sink_write(r->sink, "\x1F\x8B\x08\0\0\0\0\0\0\xFF", 10, err));
+    for (size_t i = 0; i < catalog->count; i++) {
+        r->path = catalog->parts[i]->file->path;
+        STASH_TRY(stash_file_check(catalog->parts[i]->file, err));
+        STASH_TRY(stash_each_line(catalog->parts[i]->file, true, NULL, rewrite_entry, r, err));
+    }
+    STASH_TRY(flush(r, err));
+    if (!r->is_gzip)
+        return STASH_OK;
+    stash_deflate_last_block(&r->text);
+    return stash_buffer_append_le(&r->text, r->size << 32 | r->crc, 8)
+               ? stash_sink_write(r->sink, r->text.data, r->text.size, err)
+               : stash_fail_memory(err);
+}
+
+stash_status stash_manifest_rewrite(const stash_store *source, const stash_store *result,
+                                    const char *storage_path, stash_sink *sink, stash_error *err)
+{
+    rewriter r = {source, result, storage_path, .sink = sink,
+                  .is_gzip = stash_text_ends(stash_text_of(sink->path), ".gz")};
+    stash_status status = rewrite(&r, err);
+    stash_buffer_free(&r.text);
+    stash_buffer_free(&r.packed);
+    stash_arena_free(&r.arena);
+    return status;
+}

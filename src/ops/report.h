@@ -1,0 +1,27 @@
+/* A report: a dict, some of whose members are dicts or lists that grow while the work goes on. */
+#ifndef STASH_OPS_REPORT_H
+#define STASH_OPS_REPORT_H
+
+#include "base/error.h"
+#include "base/value.h"
+
+/* Start it with a new root. After memory has run out, it does nothing until its end says so. */
+typedef struct stash_report {
+    stash_value *root;
+    stash_buffer members;
+    bool has_failed;
+} stash_report;
+
+stash_value stash_report_text(stash_report *report, stash_text text);
+/* The list or dict of the values in `children`, which it frees. */
+stash_value stash_report_container(stash_report *report, stash_kind kind, stash_buffer *children);
+void stash_report_pair(stash_report *report, stash_buffer *pairs, stash_text name,
+                       stash_value value);
+void stash_report_add(stash_report *report, const char *name, stash_value value);
+void stash_report_add_count(stash_report *report, const char *name, uint64_t count);
+void stash_report_add_bool(stash_report *report, const char *name, bool truth);
+/* Hands it over, or after a failure frees it. */
+stash_status stash_report_end(stash_report *report, stash_status status, stash_value **out,
+                              stash_error *err);
+
+#endif

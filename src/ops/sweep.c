@@ -1,0 +1,149 @@
+#include "ops/sweep.h"
+
+#include <stdio.h>
+
+#define MOST_BYTES (32 * STASH_MIB)
+#define BLOCK_BYTES (16 * STASH_MIB)
+
+enum { AT_ONCE = 64 };
+
+static void note_source(stash_sweep *s, const stash_item *item)
+{
+    const char *codec = stash_item_codec(item);
+    s->met_loss |= strcmp(codec, "lilcom") == 0 || strcmp(codec, "grid") == 0 ||
+                   stash_text_starts(stash_text_of(codec), "kaldi");
+    s->met_unchecked |= !item->part->format->has_checksums;
+}
+
+static stash_status fail(stash_sweep *s, int64_t position, const stash_error *why, stash_error *err)
+{
+    if (why->status != STASH_NO_MEMORY && why->status != STASH_CANCELLED)
+        return s->failed(s, (size_t)position, why, err);
+    return stash_fail(err, why->status, "%s", why->message);
+}
+
+static stash_status sweep_blocks(stash_sweep *s, stash_call *c, int64_t position, uint64_t bytes,
+                                 stash_error *err)
+{
+    const stash_item *item = c->items;
+    uint64_t step = stash_max(1, BLOCK_BYTES / (bytes / item->rows));
+    for (uint64_t row = 0; row < item->rows; row += step) {
+        uint64_t end = stash_min(row + step, item->rows);
+        stash_array block = {0};
+        stash_error why;
+        if (stash_call_read(c, (int64_t)row, (int64_t)end, &block, &why) != STASH_OK)
+            return fail(s, position, &why, err);
+        stash_status status =
+            s->take_block ? s->take_block(s, (size_t)position, item, &block, end, err) : STASH_OK;
+        stash_array_release(&block);
+        STASH_TRY(status);
+        STASH_TRY(stash_run_poll(&s->run, (uint64_t)position, s->store->count, err));
+    }
+    note_source(s, item);
+    s->items++;
+    s->bytes += bytes;
+    return STASH_OK;
+}
+
+static stash_status hand_over(stash_sweep *s, stash_call *c, const stash_outline *o,
+                              const int64_t *positions, stash_error *err)
+{
+    for (size_t i = 0; i < o->count; i++)
+        note_source(s, &o->leaves[i]);
+    for (size_t i = 0; i < c->count; i++)
+        s->met_unchecked |= !c->items[i].part->format->has_checksums;
+    if (s->prepare)
+        STASH_TRY(s->prepare(s, c, o, err));
+    for (size_t i = 0; s->take && i < c->count; i++)
+        STASH_TRY(s->take(s, (size_t)positions[i], &o->values[i], err));
+    s->items += c->count;
+    return STASH_OK;
+}
+
+/* `splits` asks for it to be tried again in halves. */
+static stash_status sweep_together(stash_sweep *s, stash_call *c, stash_outline *o,
+                                   const int64_t *positions, size_t count, bool *splits,
+                                   stash_error *err)
+{
+    stash_read_options options = {
+        .struct_size = sizeof options, .field = s->field, .threads = s->run.threads};
+    stash_error why;
+    stash_status status =
+        stash_call_begin(c, s->store, positions, count, STASH_WANT_VALUE, &options, &why);
+    c->request.may_map = false;
+    if (status == STASH_OK)
+        status = stash_call_outline(c, true, o, &why);
+    uint64_t bytes = 0;
+    for (size_t i = 0; status == STASH_OK && i < o->count; i++)
+        bytes += stash_min(o->slots[i]->array->bytes, UINT64_MAX / 2 - bytes);
+    *splits = bytes > MOST_BYTES && count > 1;
+    if (*splits)
+        return STASH_OK;
+    if (bytes > MOST_BYTES && o->values->kind == STASH_KIND_ARRAY && c->items->rows > 1)
+        return sweep_blocks(s, c, *positions, bytes, err);
+    if (status == STASH_OK)
+        status = stash_call_fill(c, o, &why);
+    *splits = status != STASH_OK && count > 1;
+    if (status != STASH_OK)
+        return *splits ? STASH_OK : fail(s, *positions, &why, err);
+    s->bytes += bytes;
+    return hand_over(s, c, o, positions, err);
+}
+
+static stash_status sweep_some(stash_sweep *s, const int64_t *positions, size_t count,
+                               stash_error *err)
+{
+    stash_call c;
+    stash_outline outline = {0};
+    bool splits;
+    stash_status status = sweep_together(s, &c, &outline, positions, count, &splits, err);
+    stash_value_free(outline.root);
+    STASH_TRY(stash_call_end(&c, status));
+    if (!splits)
+        return stash_run_poll(&s->run, (uint64_t)positions[count - 1] + 1, s->store->count, err);
+    STASH_TRY(sweep_some(s, positions, count / 2, err));
+    return sweep_some(s, positions + count / 2, count - count / 2, err);
+}
+
+stash_status stash_sweep_run(stash_sweep *s, stash_error *err)
+{
+    int64_t positions[AT_ONCE];
+    size_t count = 0;
+    for (size_t position = 0; position < s->store->count; position++) {
+        bool is_wanted = true;
+        if (s->wants)
+            STASH_TRY(s->wants(s, position, &is_wanted, err));
+        positions[count] = (int64_t)position;
+        count += is_wanted;
+        if (count == AT_ONCE) {
+            STASH_TRY(sweep_some(s, positions, count, err));
+            count = 0;
+        } else if (position % 4096 == 0) {
+            STASH_TRY(stash_run_poll(&s->run, position, s->store->count, err));
+        }
+    }
+    return count > 0 ? sweep_some(s, positions, count, err) : STASH_OK;
+}
+
+void stash_sweep_note(const stash_sweep *s, size_t position, const stash_error *why,
+                      stash_report *report, stash_buffer *pairs)
+{
+    stash_arena arena = {0};
+    stash_text key;
+    char number[32];
+    if (stash_store_key_text(s->store, position, &arena, &key, NULL) != STASH_OK)
+        key = (stash_text){number, (size_t)snprintf(number, sizeof number, "#%zu", position)};
+    stash_report_pair(report, pairs, key, stash_report_text(report, stash_text_of(why->message)));
+    stash_arena_free(&arena);
+}
+
+void stash_sweep_note_unlisted(const stash_sweep *s, stash_report *report, stash_buffer *pairs)
+{
+    const stash_catalog *catalog = s->store->catalog;
+    for (size_t i = 0; i < catalog->count; i++) {
+        const stash_part *part = catalog->parts[i];
+        if (part->unlisted)
+            stash_report_pair(report, pairs, stash_text_of(part->file->path),
+                              stash_report_text(report, stash_text_of(part->unlisted->message)));
+    }
+}

@@ -1,0 +1,41 @@
+/* Reading all of a Store in bounded memory: small items many at a time, and large arrays in blocks.
+ * An item that cannot be read is told apart from its neighbours. */
+#ifndef STASH_OPS_SWEEP_H
+#define STASH_OPS_SWEEP_H
+
+#include "engine/store_call.h"
+#include "ops/report.h"
+
+typedef struct stash_sweep stash_sweep;
+
+/* Any of the functions but the last may be NULL. A failure of theirs ends the sweep. */
+struct stash_sweep {
+    const stash_store *store;
+    const char *field;
+    stash_run run; /* its progress counts items */
+    stash_status (*wants)(stash_sweep *sweep, size_t position, bool *is_wanted, stash_error *err);
+    /* Some items that have been read, which may be changed; and then each of them. */
+    stash_status (*prepare)(stash_sweep *sweep, stash_call *call, const stash_outline *items,
+                            stash_error *err);
+    stash_status (*take)(stash_sweep *sweep, size_t position, const stash_value *item,
+                         stash_error *err);
+    /* Each block of a large array, which ends at `end` of its `rows`. */
+    stash_status (*take_block)(stash_sweep *sweep, size_t position, const stash_item *item,
+                               const stash_array *block, uint64_t end, stash_error *err);
+    stash_status (*failed)(stash_sweep *sweep, size_t position, const stash_error *why,
+                           stash_error *err);
+    /* Results: */
+    uint64_t items;
+    uint64_t bytes;
+    bool met_loss;      /* an array in a lossy codec */
+    bool met_unchecked; /* one with no checksum */
+};
+
+stash_status stash_sweep_run(stash_sweep *sweep, stash_error *err);
+/* Adds the item's key, or its position if that is lost too, and the reason. */
+void stash_sweep_note(const stash_sweep *sweep, size_t position, const stash_error *why,
+                      stash_report *report, stash_buffer *pairs);
+/* Likewise each file whose list of items ends early. */
+void stash_sweep_note_unlisted(const stash_sweep *sweep, stash_report *report, stash_buffer *pairs);
+
+#endif

@@ -1,0 +1,123 @@
+#include "base/limits.h"
+#include "engine/sources.h"
+#include "formats/indexed.h"
+#include "ops/sweep.h"
+
+typedef struct verifier {
+    stash_sweep sweep;
+    stash_report report;
+    stash_buffer damaged;
+    stash_buffer unreadable;
+    uint64_t rebuilt;
+} verifier;
+
+static stash_status note_failure(stash_sweep *sweep, size_t position, const stash_error *why,
+                                 stash_error *err)
+{
+    verifier *v = (verifier *)sweep;
+    bool is_valid = why->status == STASH_UNSUPPORTED || why->status == STASH_LIMIT;
+    stash_sweep_note(sweep, position, why, &v->report, is_valid ? &v->unreadable : &v->damaged);
+    return STASH_OK;
+}
+
+/* Reading by position leaves an index's hash tables untried. */
+static stash_status check_key(stash_sweep *sweep, size_t position, bool *is_wanted,
+                              stash_error *err)
+{
+    stash_arena arena = {0};
+    stash_text key;
+    stash_error why;
+    int64_t found = 0;
+    stash_status status = stash_store_key_text(sweep->store, position, &arena, &key, &why);
+    if (status == STASH_OK)
+        status = stash_store_index(sweep->store, key.data, key.size, &found, &why);
+    stash_arena_free(&arena);
+    *is_wanted = status == STASH_OK;
+    if (status == STASH_NO_MEMORY)
+        return stash_fail_memory(err);
+    return *is_wanted ? STASH_OK : note_failure(sweep, position, &why, err);
+}
+
+static stash_status rebuild(verifier *v, const char *path, const stash_open_options *opening,
+                            stash_arena *arena, stash_error *err)
+{
+    stash_entry model = {0};
+    stash_file_info info;
+    STASH_TRY(stash_io_for_paths(&model.io, opening->backend, opening->backend_context, err));
+    const char *data = path ? stash_data_path(path, &model, arena) : "";
+    const char *index = data ? stash_indexed_sibling(arena, data, ".idx") : NULL;
+    if (!index)
+        return stash_fail_memory(err);
+    if (!stash_text_ends(stash_text_of(data), ".data"))
+        return stash_fail(err, STASH_INVALID,
+                          "%s: only an IndexedDataset's index can be rebuilt, from its .data",
+                          data);
+    if (model.io.backend->stat(model.io.context, index, &info) == 0)
+        return STASH_OK;
+    uint64_t count;
+    STASH_TRY(stash_indexed_rebuild(model.io, data, &v->sweep.run, &count, err));
+    v->rebuilt++;
+    return STASH_OK;
+}
+
+static stash_status verify(verifier *v, const stash_source *sources, size_t count,
+                           const stash_open_options *given, const stash_verify_options *options,
+                           stash_error *err)
+{
+    stash_open_options opening;
+    STASH_TRY(stash_copy_options(&opening, sizeof opening, given, err));
+    opening.struct_size = sizeof opening;
+    opening.salvages = true;
+    for (size_t i = 0; options->rebuilds_index && i < count; i++) {
+        stash_arena arena = {0};
+        stash_status status = rebuild(
+            v, ((const stash_source *)((const char *)sources + i * sources->struct_size))->path,
+            &opening, &arena, err);
+        stash_arena_free(&arena);
+        STASH_TRY(status);
+    }
+    stash_store *store;
+    stash_error why;
+    if (stash_store_open_sources(&store, sources, count, &opening, &why) != STASH_OK) {
+        if (err)
+            *err = why;
+        if (why.status != STASH_CORRUPT)
+            return why.status;
+        const char *colon = strstr(why.message, ": ");
+        stash_text message = stash_text_of(why.message);
+        stash_report_pair(&v->report, &v->damaged,
+                          (stash_text){why.message, colon ? (size_t)(colon - why.message) : 0},
+                          stash_report_text(&v->report, message));
+        v->sweep.met_unchecked = true;
+        return STASH_OK;
+    }
+    v->sweep.store = store;
+    v->sweep.wants = store->starts ? check_key : NULL;
+    for (size_t i = 0; i < store->catalog->count; i++)
+        v->sweep.met_unchecked |= !store->catalog->parts[i]->format->has_checksums;
+    stash_sweep_note_unlisted(&v->sweep, &v->report, &v->damaged);
+    stash_status status = stash_sweep_run(&v->sweep, err);
+    stash_store_close(store);
+    return status;
+}
+
+stash_status stash_verify(const stash_source *sources, size_t count,
+                          const stash_open_options *opening, const stash_verify_options *given,
+                          stash_value **report, stash_error *err)
+{
+    stash_verify_options options;
+    *report = NULL;
+    STASH_TRY(stash_copy_options(&options, sizeof options, given, err));
+    verifier v = {{.run = {0, options.progress, options.progress_context}, .failed = note_failure},
+                  {stash_value_new()}};
+    stash_status status = verify(&v, sources, count, opening, &options, err);
+    stash_report *r = &v.report;
+    stash_report_add_bool(r, "ok", v.damaged.size == 0);
+    stash_report_add_bool(r, "checksummed", !v.sweep.met_unchecked);
+    stash_report_add_count(r, "items", v.sweep.items);
+    stash_report_add_count(r, "bytes", v.sweep.bytes);
+    stash_report_add(r, "damaged", stash_report_container(r, STASH_KIND_DICT, &v.damaged));
+    stash_report_add(r, "unreadable", stash_report_container(r, STASH_KIND_DICT, &v.unreadable));
+    stash_report_add_count(r, "rebuilt_indexes", v.rebuilt);
+    return stash_report_end(r, status, report, err);
+}
