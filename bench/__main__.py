@@ -6,7 +6,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import checkpoints, report, speech, vectors
+from bench import checkpoints, grid, records, report, speech, vectors
 from bench.harness import Comparison, Figure
 
 ROOT = Path(__file__).parent.parent
@@ -14,6 +14,8 @@ SUITES = {
     "vectors": lambda folder, _: vectors.run(folder),
     "checkpoints": lambda folder, _: checkpoints.run(folder),
     "speech": speech.run,
+    "records": lambda folder, _: records.run(folder),
+    "grid": grid.run,
 }
 
 

@@ -42,5 +42,14 @@ def opened(path: str) -> float:
     return status("RssAnon") - before
 
 
+def look_up(path: str) -> float:
+    before = status("RssAnon")
+    store = st.open(path)
+    for number in range(0, len(store), 50):
+        store[f"key-{number}"]
+    return status("RssAnon") - before
+
+
 if __name__ == "__main__":
-    print({"stream": stream, "take": take, "open": opened}[sys.argv[1]](sys.argv[2]))
+    measures = {"stream": stream, "take": take, "open": opened, "look_up": look_up}
+    print(measures[sys.argv[1]](sys.argv[2]))

@@ -23,6 +23,10 @@ PEERS = (
     "lhotse",
     "lilcom",
     "kaldi_native_io",
+    "lmdb",
+    "zfpy",
+    "pcodec",
+    "blosc2",
 )
 
 

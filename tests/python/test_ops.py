@@ -1,0 +1,217 @@
+"""convert, verify and diff, from Python and the command line."""
+
+import json
+import os
+import pickle
+from pathlib import Path
+
+import h5py
+import lhotse
+import lilcom
+import numpy as np
+import pytest
+from helpers import COMMAND, assert_same, python, run, vecs_bytes, vectors
+from lhotse.features.io import get_writer
+from records import assert_same_item, tts_item
+from speech import fused_blob, log_mel
+from stash_reader import StashReader
+from test_indexed import read_classic, write_classic
+from test_lhotse_manifests import make_cut
+
+import arraystash as st
+
+ARRAYS = {f"k{i}": log_mel(200 + i, 8, i) for i in range(150)}
+
+
+@pytest.fixture
+def source():
+    np.savez("a.npz", **ARRAYS)
+    return "a.npz"
+
+
+def flip(path, array):
+    content = bytearray(Path(path).read_bytes())
+    content[content.index(array.tobytes()[:64]) + 9] ^= 4
+    Path(path).write_bytes(content)
+
+
+@pytest.mark.parametrize("target", ["b.stash", "b.npz", "b.ark", "b.h5"])
+def test_arrays_go_there_and_back(source, target):
+    report = st.convert(source, target)
+    assert (report.items, report.lossy, report.file_bytes) == (150, False, os.path.getsize(target))
+    st.convert(target, "c.npz")
+    assert_same_item(dict(sorted(np.load("c.npz").items())), dict(sorted(ARRAYS.items())))
+    assert st.diff(source, target).equal
+    with pytest.raises(FileExistsError):
+        st.convert(source, target)
+
+
+def test_records_go_there_and_back():
+    items = [tts_item(number) for number in range(4)]
+    write_classic("train", items)
+    st.convert("train", "x.stash", codec="zstd")
+    st.convert("x.stash", "again.data")
+    assert_same_item(read_classic("again"), items)
+    with pytest.raises(st.UnsupportedError, match="only arrays.*field"):
+        st.convert("train", "x.h5")
+    st.convert("train", "x.h5", field="mel")
+    with h5py.File("x.h5") as file:
+        assert_same(file["3"][:], items[3]["mel"])
+
+
+def test_shards_join_into_one_array():
+    Path("0.fvecs").write_bytes(vecs_bytes(vectors(5)))
+    Path("1.fvecs").write_bytes(vecs_bytes(vectors(3, seed=1)))
+    st.convert("*.fvecs", "all.npy", dtype="float16")
+    assert_same(np.load("all.npy"), np.vstack([vectors(5), vectors(3, seed=1)]).astype("f2"))
+
+
+def test_a_large_array_is_streamed():
+    with st.create("big.npy") as writer, writer.stream(None, "float32", 8) as rows:
+        for seed in range(10):
+            rows.append(vectors(10**6, seed=seed))
+    code = """
+st.convert("big.npy", "big.stash", dtype="float16")
+assert st.verify("big.stash").ok and st.diff("big.npy", "big.stash", tolerance=0.04).equal
+print(next(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line))
+"""
+    assert int(python(code)) < 200_000
+
+
+def test_loss_is_asked_for_and_reported(source):
+    first = st.convert(source, "b.stash", max_error=0.01)
+    assert (first.lossy, first.adds_to_loss) == (True, False)
+    assert 0 < st.diff(source, "b.stash").largest_error <= 0.01
+    printed = run(COMMAND, "convert", "b.stash", "c.stash", "--max-error", "0.1").stdout
+    assert "adds to its loss" in printed
+    np.savez("wide.npz", x=np.array([1, 1e9, np.inf]), n=np.arange(3))
+    report = st.convert("wide.npz", "narrow.npz", dtype="float16")
+    assert (report.cast, report.overflows) == (1, 1)
+    assert np.load("narrow.npz")["n"].dtype == np.int64
+
+
+def test_resuming(source):
+    st.convert(st.open(source).select(range(70)), "b.stash")
+    report = json.loads(run(COMMAND, "convert", source, "b.stash", "--resume", "--json").stdout)
+    assert (report["items"], report["already_there"]) == (80, 70)
+    assert_same_item(dict(st.open("b.stash")), ARRAYS)
+    np.savez("other.npz", k0=vectors(3))
+    with pytest.raises(ValueError, match="does not resume"):
+        st.convert("other.npz", "b.stash", mode="a")
+
+
+def test_converting_drops_dead_bytes():
+    with st.create("a.stash", metadata={"m": 1}) as writer:
+        for i in range(300):
+            writer[str(-i)] = i
+            writer.commit()
+    assert st.convert("a.stash", "b.stash").file_bytes < os.path.getsize("a.stash") / 2
+    assert st.open("b.stash").metadata == {"m": 1}
+
+
+def test_verify_lists_damage_and_convert_rescues_the_rest(source):
+    st.convert(source, "b.stash")
+    assert "150 items verified" in run(COMMAND, "verify", "b.stash").stdout
+    for key in "k3", "k99":
+        flip("b.stash", ARRAYS[key])
+    report = st.verify("b.stash")
+    assert (report.ok, report.checksummed, list(report.damaged)) == (False, True, ["k3", "k99"])
+    assert "checksum" in report.damaged["k3"]
+    assert "k99" in run(COMMAND, "verify", "b.stash", status=1).stdout
+    with pytest.raises(st.CorruptError, match="k3"):
+        st.convert("b.stash", "c.npz")
+    assert not os.path.exists("c.npz")
+    run(COMMAND, "convert", "b.stash", "c.npz", "--skip-damaged", status=1)
+    assert st.diff(source, "c.npz").only_in_a == ["k3", "k99"]
+
+
+def test_a_format_without_checksums_is_only_readable(source):
+    st.convert(source, "b.ark")
+    printed = run(COMMAND, "verify", "b.ark").stdout
+    assert "readable" in printed
+    assert "verified" not in printed
+    os.truncate("b.ark", os.path.getsize("b.ark") - 5)
+    assert "k149" in st.verify("b.ark").damaged
+    assert st.convert("b.ark", "c.stash", skip_damaged=True).items == 149
+    run(COMMAND, "verify", "absent.stash", status=2)
+
+
+def test_diff():
+    a = {"same": vectors(2), "gone": 1, "r": {"x": np.zeros(3), "t": "a"}, "s": vectors(2)}
+    b = {"same": vectors(2), "new": 1, "r": {"x": np.eye(3)[1] / 4, "t": "a"}, "s": vectors(3)}
+    for name, content in ("a.stash", a), ("b.stash", b):
+        with st.create(name) as writer:
+            for key, item in content.items():
+                writer[key] = item
+    report = st.diff("a.stash", "b.stash")
+    assert (report.equal, report.only_in_a, report.only_in_b) == (False, ["gone"], ["new"])
+    assert (report.shapes, report.errors) == ({"s": ((2, 8), (3, 8))}, {"r/x": 0.25})
+    assert st.diff("a.stash", "b.stash", tolerance=0.25).errors == {}
+    assert "r/x" in run(COMMAND, "diff", "a.stash", "b.stash", status=1).stdout
+    assert json.loads(run(COMMAND, "diff", "a.stash", "a.stash", "--json").stdout)["equal"]
+
+
+def test_lilcom_is_carried_over_as_it_is():
+    os.mkdir("blobs")
+    Path("blobs/fused.llc").write_bytes(fused_blob(log_mel(60, 40))[0])
+    Path("blobs/cube.llc").write_bytes(lilcom.compress(log_mel(48, 10).reshape(8, 6, 10)))
+    assert not st.convert("blobs", "x.stash").lossy
+    assert_same_item(dict(st.open("x.stash")), dict(st.open("blobs")))
+    assert_same_item(StashReader("x.stash").items(), dict(st.open("blobs")))
+    assert all(
+        blob.read_bytes() in Path("x.stash").read_bytes() for blob in Path("blobs").iterdir()
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"max_error": 2**-6}])
+def test_a_manifest_keeps_its_supervisions_and_points_at_the_result(options):
+    with get_writer("lilcom_chunky")("f") as writer:
+        cuts = [make_cut(writer, f"é{i}", 700 * i + 90) for i in range(3)]
+        cuts[0].energy = writer.store_array("e", log_mel(9, 2), 0.1, 0)
+    cuts[2] = cuts[2].truncate(offset=5.67, duration=6.01, preserve_id=True)
+    lhotse.CutSet.from_cuts(cuts).to_file("cuts.jsonl")
+    st.convert("cuts.jsonl", "x.stash", manifest="new.jsonl.gz", **options)
+    bound = options.get("max_error", 0)
+    for result in "x.stash", "new.jsonl.gz":
+        assert st.diff("cuts.jsonl", result, tolerance=bound).equal
+        assert st.open(result).batch([0, 1])[0][0, -1, 0] == np.float32(lhotse.utils.LOG_EPSILON)
+    assert_same_item(StashReader("x.stash").find("é2"), st.open("x.stash")["é2"])
+    code = """
+import lhotse, pickle, arraystash.compat.lhotse
+arraystash.compat.lhotse.install()
+cuts = list(lhotse.load_manifest("new.jsonl.gz"))
+loaded = [cut.load_features() for cut in cuts], cuts[0].load_energy(), cuts[1].supervisions
+pickle.dump(loaded, open("loaded", "wb"))
+"""
+    python(code)
+    features, energy, said = pickle.loads(Path("loaded").read_bytes())
+    assert said == cuts[1].supervisions
+    np.testing.assert_allclose(energy, cuts[0].load_energy(), 0, bound)
+    for found, cut in zip(features, cuts, strict=True):
+        np.testing.assert_allclose(found, cut.load_features(), 0, bound)
+
+
+def test_the_lhotse_storage_type():
+    code = """
+import lhotse, arraystash.compat.lhotse
+from lhotse.features.io import get_reader, get_writer
+arraystash.compat.lhotse.install()
+x = np.random.default_rng(0).normal(size=(900, 8)).astype("f4")
+with get_writer("arraystash")("feats", tick_power=-3) as writer:
+    key = writer.write("utt", x)
+found = get_reader("arraystash")(writer.storage_path).read(key, 100, 300)
+print(writer.storage_path, np.array_equal(found, np.round(x[100:300] * 8) / 8))
+"""
+    assert python(code) == "feats.stash True\n"
+
+
+def test_the_other_commands_on_records():
+    write_classic("train", [tts_item(0), tts_item(1)])
+    assert "mel" in run(COMMAND, "ls", "train").stdout
+    assert json.loads(run(COMMAND, "cat", "train", "1", "--field", "phone", "--json").stdout) == [
+        0,
+        1,
+        2,
+    ]
+    assert "歌-1" in run(COMMAND, "cat", "train", "1").stdout
+    assert json.loads(run(COMMAND, "info", "train", "--json").stdout)["items"] == 2

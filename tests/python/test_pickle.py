@@ -1,0 +1,134 @@
+"""The pickle codec, against Python's own."""
+
+import collections
+import os
+import pickle
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+from helpers import assert_same, python
+from hypothesis import given
+from hypothesis import strategies as some
+from records import assert_same_item, items, tts_item
+
+import arraystash as st
+
+
+def load(content, **options):
+    return st.open(content, format="pickle", **options)[0]
+
+
+@given(items, some.integers(2, 5))
+def test_we_read_what_python_writes(item, protocol):
+    assert_same_item(load(pickle.dumps(item, protocol)), item)
+
+
+@given(items)
+def test_python_reads_what_we_write(item):
+    with st.create("p.data", "w") as writer:
+        writer.append(item)
+    content = Path("p.data").read_bytes()
+    assert_same_item(pickle.loads(content), item)
+    assert b"numpy._core" not in content
+
+
+def tensors():
+    base = torch.arange(24.0).reshape(2, 3, 4)
+    kinds = torch.bfloat16, torch.float16, torch.int8, torch.int64, torch.bool, torch.complex64
+    views = (
+        base.permute(2, 0, 1),
+        base[1, 1:, ::2],
+        base[0, 0].expand(3, 4),
+        base[:0],
+        base[0, 0, 1],
+    )
+    return [*views, *map(base.to, kinds), (base * 1j).conj(), torch.nn.Parameter(base)]
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_tensors_both_ways(protocol):
+    found = load(pickle.dumps(tensors(), protocol), framework="torch")
+    with st.create("p.data") as writer:
+        writer.append(found)
+    for again in found, pickle.loads(Path("p.data").read_bytes()):
+        for tensor, expected in zip(again, tensors(), strict=True):
+            assert (tensor.dtype, torch.equal(tensor, expected)) == (expected.dtype, True)
+
+
+def test_tensors_need_no_torch():
+    Path("t.pkl").write_bytes(pickle.dumps(torch.arange(3, dtype=torch.bfloat16)))
+    code = "import sys; a = st.open('t.pkl')[0]; print(a.dtype, a, 'torch' in sys.modules)"
+    assert python(code) == "bfloat16 [0 1 2] False\n"
+
+
+def test_extension_types():
+    array = np.arange(6).astype(ml_dtypes.bfloat16)
+    assert_same(load(pickle.dumps(array)), array)
+
+
+class MakesFolder:
+    def __reduce__(self):
+        return os.mkdir, ("made",)
+
+
+def test_other_classes_are_refused_by_name_and_nothing_runs():
+    content = pickle.dumps({"x": np.arange(3), "trap": MakesFolder()})
+    with pytest.raises(st.UnsupportedError, match="posix.mkdir.*allow_pickle=True"):
+        load(content)
+    assert_same(st.open(content, format="pickle").read(0, field="x"), np.arange(3))
+    assert not os.path.exists("made")
+    assert load(content, allow_pickle=True)["trap"] is None
+    assert os.path.exists("made")
+
+
+def test_a_cycle_meets_a_limit():
+    cycle = [1]
+    cycle.append({"again": cycle})
+    with pytest.raises(st.LimitError, match="ARRAYSTASH_MAX_NESTING"):
+        load(pickle.dumps(cycle))
+
+
+def test_deep_nesting_meets_a_limit():
+    with pytest.raises(st.LimitError, match="ARRAYSTASH_MAX_NESTING"):
+        load(b"\x80\x02N" + b"\x85" * 1_000_000 + b".")
+
+
+@pytest.mark.parametrize("leaf", [0, "x" * 1000, np.zeros(1000)], ids=type)
+def test_a_memo_blow_up_meets_a_limit(leaf):
+    for _ in range(60):
+        leaf = [leaf, leaf]
+    with pytest.raises(st.LimitError, match="ARRAYSTASH_MAX_EXPANSION_BYTES"):
+        load(pickle.dumps(leaf))
+
+
+def test_shared_arrays_come_back_independent():
+    first, second = load(pickle.dumps([np.zeros(3)] * 2))
+    first += 1
+    assert not second.any()
+
+
+@given(some.integers(2, 5), some.data())
+def test_a_damaged_pickle_is_an_error_or_what_python_makes_of_it(protocol, data):
+    item = {"a": [1, 2.5, "é", None], "b": (b"xy", {3}), "c": collections.OrderedDict(d=-70000)}
+    content = bytearray(pickle.dumps(item, protocol))
+    with pytest.raises(st.CorruptError):
+        load(bytes(content[: data.draw(some.integers(1, len(content) - 1))]))
+    content[data.draw(some.integers(2, len(content) - 1))] ^= 1 << data.draw(some.integers(0, 7))
+    try:
+        found, expected = load(bytes(content)), pickle.loads(content)
+    except (st.Error, pickle.UnpicklingError, ValueError, EOFError, MemoryError, OverflowError):
+        return
+    assert found == expected
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_object_arrays_in_npy_and_npz(save):
+    ragged = np.array([np.arange(2), tts_item(1), None], object)
+    np.save("x.npy", ragged)
+    save("x.npz", ragged=ragged, lone={"a": np.arange(4)})
+    assert_same_item(st.open("x.npy")[0], ragged)
+    assert_same_item(st.open("x.npz")["ragged"], ragged)
+    assert_same(st.open("x.npz").read("lone", 1, 3, field="0/a"), np.arange(1, 3))
