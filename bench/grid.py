@@ -142,10 +142,8 @@ def beside_others(folder: Path, what: str, matrices: list[Array], error: float) 
             values / 1e6 / statistics.median(timeit.repeat(work, number=1, repeat=5))
             for work in (write, lambda: sum(map(len, read())))
         )
-        return Figure(
-            f"{name} on {what}",
-            f"{8 * size / values:.2f} bits a value; reads {reads:.0f}, writes {writes:.0f} M values/s",
-        )
+        speeds = f"reads {reads:.0f}, writes {writes:.0f} M values/s"
+        return Figure(f"{name} on {what}", f"{8 * size / values:.2f} bits a value; {speeds}")
 
     path = write_stash(folder / "z.stash", matrices, error)
     store = st.open(path, threads=1)

@@ -18,6 +18,7 @@ from bench.harness import Comparison, Contender, Figure, compare, same_bits, war
 
 TTS_ITEMS = 3000
 RECORDS = 1_000_000
+IN_HDF5 = 100_000  # fewer only help h5py, which takes minutes to write them all
 
 rng = np.random.default_rng(0)
 
@@ -103,7 +104,7 @@ def small_records(folder: Path) -> Iterator[Comparison]:
             writing.put(key.encode(), row.data, append=True)
     with h5py.File(folder / "small.h5", "w", libver="latest") as file:
         space = h5py.h5s.create_simple(rows.shape[1:])
-        for key, row in zip(keys, rows, strict=True):
+        for key, row in zip(keys[:IN_HDF5], rows, strict=False):
             dataset = h5py.h5d.create(file.id, key.encode(), h5py.h5t.NATIVE_FLOAT, space)
             dataset.write(space, space, row)
     warm([folder / "small.stash", folder / "kv/data.mdb", folder / "small.h5"])
@@ -117,11 +118,14 @@ def small_records(folder: Path) -> Iterator[Comparison]:
         def from_lmdb(key: str) -> Any:
             return np.frombuffer(reading.get(key.encode()), np.float32).copy()
 
-        for key in keys[::4]:
-            same_bits(store[key].tobytes(), from_lmdb(key).tobytes())
-        for peer, count in (
-            (Contender("LMDB + `np.frombuffer().copy()`", from_lmdb, 0.8), 50_000),
-            (Contender("h5py", lambda key: file[key][()], 20), 2000),
+        assert all(store[key].tobytes() == from_lmdb(key).tobytes() for key in keys[::4])
+        for peer, count, among in (
+            (Contender("LMDB + `np.frombuffer().copy()`", from_lmdb, 0.8), 50_000, RECORDS),
+            (
+                Contender("h5py, on a tenth of the keys", lambda key: file[key][()], 20),
+                2000,
+                IN_HDF5,
+            ),
         ):
             yield from compare(
                 "a 256-byte record by key, out of 1M in a `.stash`",
@@ -129,7 +133,9 @@ def small_records(folder: Path) -> Iterator[Comparison]:
                 1,
                 store.__getitem__,
                 [peer],
-                lambda count=count: [f"user-{n:07}" for n in rng.integers(0, RECORDS, count)],
+                lambda count=count, among=among: [
+                    f"user-{n:07}" for n in rng.integers(0, among, count)
+                ],
             )
 
 

@@ -72,19 +72,14 @@ class Store(Reader, Mapping[str, Any]):
         except KeyError:
             return False
 
-    def __getitem__(self, key: Key) -> Any:
+    def __getitem__(self, key: Key, field: str | None = None) -> Any:
         try:
-            options = thread_count(self._opening.threads)
-            return _native.store_get(self._open_handle or self._handle, key, options, self._wraps)
-        except UnsupportedError as refusal:
-            return self._unpickle(key, None, refusal)
-
-    def _field(self, key: Key, field: str | None) -> Any:
-        try:
-            options = None, 0, field, None, None, thread_count(self._opening.threads)
-            return _native.store_get(self._open_handle or self._handle, key, options, self._wraps)
+            handle, threads = self._open_handle or self._handle, self._opening.threads
+            return _native.store_get(handle, key, threads or thread_count(None), self._wraps, field)
         except UnsupportedError as refusal:
             return self._unpickle(key, field, refusal)
+
+    _field = __getitem__
 
     def _unpickle(self, key: Key, field: str | None, refusal: UnsupportedError) -> Any:
         """By Python's own loader, if the user has opted in."""

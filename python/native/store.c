@@ -274,14 +274,15 @@ static PyObject *store_batch(PyObject *module, PyObject *args)
     return both;
 }
 
-/* From (store, key, options, wraps). */
+/* From (store, key, threads, wraps, field). */
 static PyObject *store_get(PyObject *module, PyObject *const *args, Py_ssize_t count)
 {
     handle h;
     read_call call;
-    if (count != 4)
-        return PyErr_Format(PyExc_TypeError, "store_get takes four arguments");
-    if (!as_store(args[0], &h) || !begin_read(&call, args[2]))
+    if (count != 5)
+        return PyErr_Format(PyExc_TypeError, "store_get takes five arguments");
+    if (!as_store(args[0], &h) || !begin_read(&call, args[2]) ||
+        (args[4] != Py_None && !PyArg_Parse(args[4], "s", &call.options.field)))
         return NULL;
     Py_ssize_t size;
     const char *key = PyUnicode_Check(args[1]) ? PyUnicode_AsUTF8AndSize(args[1], &size) : NULL;

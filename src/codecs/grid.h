@@ -7,8 +7,6 @@
 #include "base/memory.h"
 #include "kernels/grid.h"
 
-enum { STASH_GRID_LAST = 1, STASH_GRID_ABOVE = 2, STASH_GRID_VERBATIM = 4 };
-
 typedef struct stash_grid {
     const stash_type *type;
     int exponent; /* of the step */

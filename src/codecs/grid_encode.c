@@ -25,7 +25,7 @@ int stash_grid_exponent(stash_dtype dtype, double max_error)
 
 /* A value that is too large for its step to matter is already a multiple of it, and one that is not
  * becomes a multiple with fewer digits. So only overflow can miss the bound. */
-static void round_singles(const stash_grid *grid, const float *values, size_t count,
+static void round_singles(const stash_grid *grid, const uint8_t *values, size_t count,
                           uint32_t *restrict out)
 {
     stash_dtype dtype = grid->type->dtype;
@@ -35,7 +35,9 @@ static void round_singles(const stash_grid *grid, const float *values, size_t co
                                               : 0x1.fffffep127F;
     int32_t most = (int32_t)float_bits(fminf(largest * scale, 0x1.fffffep30F));
     for (size_t i = 0; i < count; i++) {
-        float steps = values[i] * scale;
+        float steps;
+        memcpy(&steps, values + i * sizeof steps, sizeof steps);
+        steps *= scale;
         /* Adding 2^23 rounds to the nearest integer, and ties to the even one. */
         int32_t is_small = -((int32_t)(float_bits(steps) & INT32_MAX) < 0x4B000000);
         float magic =
@@ -48,6 +50,10 @@ static void round_singles(const stash_grid *grid, const float *values, size_t co
 
 static void round_all(const stash_grid *grid, const uint8_t *values, size_t count, uint32_t *out)
 {
+    if (grid->type->dtype == STASH_FLOAT32) {
+        round_singles(grid, values, count, out);
+        return;
+    }
     double scale = ldexp(1, -grid->exponent);
     for (size_t i = 0; grid->type->dtype == STASH_FLOAT64 && i < count; i++) {
         double value;
@@ -61,7 +67,7 @@ static void round_all(const stash_grid *grid, const uint8_t *values, size_t coun
         size_t size = stash_min(STASH_COUNT_OF(singles), count - at);
         stash_cast_with(stash_kernels_get(), singles, STASH_FLOAT32, values + at * grid->type->size,
                         grid->type->dtype, size);
-        round_singles(grid, singles, size, out + at);
+        round_singles(grid, (const uint8_t *)singles, size, out + at);
     }
 }
 
@@ -81,11 +87,10 @@ static unsigned group_width(const uint32_t *group)
     return 63U - (unsigned)__builtin_clzll(2 * (uint64_t)all + 1);
 }
 
-/* From every third group, which meets every part of a row in turn. */
 static size_t sampled_cost(const uint32_t *residuals, size_t groups)
 {
     size_t total = 0;
-    for (size_t i = 0; i < groups; i += 3)
+    for (size_t i = 0; i < groups; i += STASH_GRID_SAMPLED)
         total += group_width(residuals + i * GROUP);
     return total;
 }
@@ -151,23 +156,27 @@ static void set_kept_aside(const stash_grid *grid, const uint8_t *values, uint32
     }
 }
 
-bool stash_grid_encode(const stash_grid *grid, const uint8_t *values, size_t count,
-                       stash_buffer *out, stash_buffer *scratch)
+/* Room for three more times the padded integers, and a byte for each group, follows them. */
+static bool pack_cheapest(const stash_grid *grid, uint32_t *integers, size_t count,
+                          stash_buffer *out)
 {
+    const stash_kernels *kernels = stash_kernels_get();
     size_t groups = stash_divide_up(count, GROUP);
     size_t padded = groups * GROUP;
-    if (!stash_buffer_reserve(scratch, 4 * padded * sizeof(uint32_t) + groups))
-        return false;
+    if (kernels->pack_grid && padded == count &&
+        stash_buffer_reserve(out, out->size + 16 * groups + 1 + STASH_GRID_PADDING)) {
+        size_t size = kernels->pack_grid(integers, groups, grid->row_values, out->data + out->size);
+        out->size += size;
+        if (size > 0)
+            return true;
+    }
     uint32_t *by_mode[4];
     for (size_t mode = 0; mode < 4; mode++) {
-        by_mode[mode] = (uint32_t *)scratch->data + mode * padded;
+        by_mode[mode] = integers + mode * padded;
         memset(by_mode[mode] + count, 0, (padded - count) * sizeof(uint32_t));
     }
-    stash_buffer kept = {0};
-    round_all(grid, values, count, by_mode[0]);
-    set_kept_aside(grid, values, by_mode[0], count, &kept);
-    take_differences(by_mode[STASH_GRID_LAST], by_mode[0], count, 1);
-    take_differences(by_mode[STASH_GRID_ABOVE], by_mode[0], count, grid->row_values);
+    take_differences(by_mode[STASH_GRID_LAST], integers, count, 1);
+    take_differences(by_mode[STASH_GRID_ABOVE], integers, count, grid->row_values);
     take_differences(by_mode[STASH_GRID_LAST | STASH_GRID_ABOVE], by_mode[STASH_GRID_ABOVE], count,
                      1);
     unsigned best = 0;
@@ -177,10 +186,23 @@ bool stash_grid_encode(const stash_grid *grid, const uint8_t *values, size_t cou
         best = cost < least ? mode : best;
         least = stash_min(least, cost);
     }
+    return pack(by_mode[best], groups, best, (uint8_t *)(by_mode[3] + padded), out);
+}
+
+bool stash_grid_encode(const stash_grid *grid, const uint8_t *values, size_t count,
+                       stash_buffer *out, stash_buffer *scratch)
+{
+    size_t groups = stash_divide_up(count, GROUP);
+    size_t zeros = grid->row_values + 1;
+    if (!stash_buffer_reserve(scratch, (zeros + 4 * groups * GROUP) * sizeof(uint32_t) + groups))
+        return false;
+    uint32_t *integers = (uint32_t *)memset(scratch->data, 0, zeros * sizeof(uint32_t)) + zeros;
+    stash_buffer kept = {0};
+    round_all(grid, values, count, integers);
+    set_kept_aside(grid, values, integers, count, &kept);
     size_t start = out->size;
     size_t size = count * grid->type->size;
-    bool is_made = !kept.failed &&
-                   pack(by_mode[best], groups, best, (uint8_t *)(by_mode[3] + padded), out) &&
+    bool is_made = !kept.failed && pack_cheapest(grid, integers, count, out) &&
                    stash_buffer_append(out, kept.data, kept.size);
     stash_buffer_free(&kept);
     if (!is_made || out->size - start <= size)

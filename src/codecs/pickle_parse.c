@@ -59,9 +59,8 @@ static const uint8_t operands[256] = {
     [OP_GLOBAL] = LINES + 2,
 };
 
-static inline __attribute__((always_inline)) bool next_op(stash_cursor *cursor, pickle_op *op)
+static inline __attribute__((always_inline)) bool take_operand(stash_cursor *cursor, pickle_op *op)
 {
-    op->code = (uint8_t)stash_cursor_le(cursor, 1);
     unsigned operand = operands[op->code];
     size_t width = operand & 15;
     op->number = 0;
@@ -81,7 +80,8 @@ static inline __attribute__((always_inline)) bool next_op(stash_cursor *cursor, 
 
 bool stash_pickle_next_op(stash_cursor *cursor, pickle_op *op)
 {
-    return next_op(cursor, op);
+    op->code = (uint8_t)stash_cursor_le(cursor, 1);
+    return take_operand(cursor, op);
 }
 
 size_t stash_pickle_size(const uint8_t *bytes, size_t size)
@@ -90,7 +90,7 @@ size_t stash_pickle_size(const uint8_t *bytes, size_t size)
     pickle_op op;
     if (size > 0 && bytes[0] != OP_PROTO)
         return SIZE_MAX;
-    while (next_op(&cursor, &op))
+    while (stash_pickle_next_op(&cursor, &op))
         if (op.code == OP_STOP)
             return size - cursor.left;
     return cursor.overrun ? 0 : SIZE_MAX;
@@ -366,6 +366,50 @@ static inline __attribute__((always_inline)) bool step(machine *m, const pickle_
     }
 }
 
+/* Runs until the pickle stops, or goes wrong. Given a constant opcode, the compiler makes one short
+ * path of taking its operand and acting on it, so the common ones are spelt out. */
+static bool run(machine *m, stash_cursor *given)
+{
+#define COMMON(opcode)                                                                             \
+    case opcode:                                                                                   \
+        op.code = opcode;                                                                          \
+        goes_on = take_operand(&cursor, &op) && step(m, &op);                                      \
+        break
+    stash_cursor cursor = *given;
+    bool has_stopped = false;
+    for (bool goes_on = true; goes_on;) {
+        pickle_op op = {(uint8_t)stash_cursor_le(&cursor, 1)};
+        switch (op.code) {
+            COMMON(OP_MEMOIZE);
+            COMMON(OP_BINPUT);
+            COMMON(OP_BINGET);
+            COMMON(OP_BININT1);
+            COMMON(OP_BININT2);
+            COMMON(OP_BININT);
+            COMMON(OP_BINFLOAT);
+            COMMON(OP_SHORT_BINUNICODE);
+            COMMON(OP_BINUNICODE);
+            COMMON(OP_NONE);
+            COMMON(OP_NEWFALSE);
+            COMMON(OP_MARK);
+            COMMON(OP_TUPLE);
+            COMMON(OP_TUPLE1);
+            COMMON(OP_TUPLE3);
+            COMMON(OP_REDUCE);
+            COMMON(OP_BUILD);
+        default:
+            has_stopped = op.code == OP_STOP;
+            goes_on = take_operand(&cursor, &op) && step(m, &op);
+            /* Past an array's bytes, the next few lines are all needed. */
+            for (size_t at = 64; op.data.size > 256 && at < stash_min(cursor.left, 256); at += 64)
+                __builtin_prefetch(cursor.at + at);
+        }
+    }
+    *given = cursor;
+    return has_stopped;
+#undef COMMON
+}
+
 stash_status stash_pickle_parse(const stash_unpickling *u, stash_cursor *given, pickle_cell *root,
                                 stash_error *err)
 {
@@ -377,12 +421,10 @@ stash_status stash_pickle_parse(const stash_unpickling *u, stash_cursor *given, 
                  .memo = {memo, 0, STASH_COUNT_OF(memo)},
                  .most_memo = cursor.left / 2};
     bool starts_well = cursor.left > 0 && cursor.at[0] == OP_PROTO;
-    pickle_op op = {0};
-    while (starts_well && next_op(&cursor, &op) && op.code != OP_STOP && step(&m, &op))
-        op.code = 0;
+    bool has_stopped = starts_well && run(&m, &cursor);
     if (m.is_out_of_memory)
         return stash_fail_memory(err);
-    if (op.code != OP_STOP || !top(&m))
+    if (!has_stopped || !top(&m))
         return stash_fail(err, STASH_CORRUPT,
                           "%s: the pickle at byte %" PRIu64 " %s, after %zu of its bytes", u->path,
                           u->offset,

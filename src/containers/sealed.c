@@ -41,6 +41,8 @@ stash_status stash_sealed_get(const stash_sealed *sealed, stash_extent extent, c
     *bytes = mapping ? mapping->data + extent.offset : room;
     if (!*bytes)
         return stash_fail_memory(err);
+    for (size_t at = 0; mapping && at < stash_min(extent.size, STASH_PAGE); at += 64)
+        __builtin_prefetch(*bytes + stash_min(at + 63, extent.size - 1));
     if (room)
         STASH_TRY(stash_file_read(sealed->file, extent.offset, extent.size, room, err));
     return stash_sealed_check(sealed, extent, *bytes, what, err);

@@ -40,7 +40,7 @@ static void extract(const stash_item *item, uint8_t *out, size_t out_size, const
 {
     stash_type type = *item->type;
     if (item->type == item->stored.type && out_size == type.size) {
-        memcpy(out, in + first * type.size, count * type.size);
+        stash_copy_cold(out, in + first * type.size, count * type.size);
     } else {
         for (size_t i = 0; i < count; i++) {
             size_t value = first + i;

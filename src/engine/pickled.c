@@ -8,6 +8,15 @@
 /* Beyond this, waiting for a few cold pages beats reading it all. */
 #define ALWAYS_MAPPED (16 * STASH_MIB)
 
+/* Asking costs a system call, so after a long run of hits only some items are asked about. */
+static bool seems_cached(stash_file *file, uint64_t offset)
+{
+    static _Thread_local uint64_t hits;
+    bool is_hit = (hits > 64 && hits % 8 != 0) || stash_file_is_cached(file, offset);
+    hits = is_hit ? hits + 1 : 0;
+    return is_hit;
+}
+
 static stash_status load(stash_catalog *catalog, stash_item *item, stash_arena *arena,
                          stash_cursor *bytes, stash_error *err)
 {
@@ -19,8 +28,15 @@ static stash_status load(stash_catalog *catalog, stash_item *item, stash_arena *
         const stash_mapping *mapping = stash_file_map(
             chunk->file, bytes->left > ALWAYS_MAPPED ? STASH_ACCESS_ANY : STASH_ACCESS_RANDOM);
         if (mapping && (bytes->left <= STASH_HEAD_SIZE || bytes->left > ALWAYS_MAPPED ||
-                        stash_file_is_cached(chunk->file, offset + bytes->left / 3))) {
+                        seems_cached(chunk->file, offset + bytes->left / 3))) {
             bytes->at = mapping->data + offset;
+            /* Parsing waits for each place that it jumps to, but the two ends are known. */
+            for (size_t at = 0; at < stash_min(bytes->left, 512); at += 64) {
+                __builtin_prefetch(bytes->at + at);
+                __builtin_prefetch(bytes->at + bytes->left - 1 - at);
+                __builtin_prefetch(bytes->at + bytes->left - 1 -
+                                   stash_min(64 * at, bytes->left - 1));
+            }
             return STASH_OK;
         }
     }

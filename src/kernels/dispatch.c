@@ -15,7 +15,7 @@ static void choose(void)
     bool has_simd = (!forced || strcmp(forced, "scalar") != 0) && stash_kernels_fill_avx2(&chosen);
     stash_kernels_fill_crc32c(&chosen, has_simd);
     if (has_simd)
-        chosen.unpack_grid = stash_grid_avx2();
+        stash_kernels_fill_grid_avx2(&chosen);
 }
 
 const stash_kernels *stash_kernels_get(void)

@@ -1,11 +1,14 @@
-/* The inner loop of the grid codec, for chunks whose widths are all under 16. codecs/grid_decode.c
- * has the definition. */
+/* The inner loops of the grid codec, for chunks whose widths are all under 16. codecs/grid_*.c
+ * have the definitions. */
 #ifndef STASH_KERNELS_GRID_H
 #define STASH_KERNELS_GRID_H
 
 #include "base/checked.h"
 
 enum { STASH_GRID_GROUP = 8, STASH_GRID_PADDING = 16 };
+enum { STASH_GRID_LAST = 1, STASH_GRID_ABOVE = 2, STASH_GRID_VERBATIM = 4 };
+/* A mode is chosen from every seventh group, which meets every part of most rows in turn. */
+enum { STASH_GRID_SAMPLED = 7 };
 
 typedef struct stash_grid_groups {
     size_t count;
@@ -16,11 +19,12 @@ typedef struct stash_grid_groups {
     float step;
 } stash_grid_groups;
 
-/* Fills whole groups of integers, and of float32 values. */
-typedef void (*stash_grid_kernel)(const stash_grid_groups *groups, uint32_t *integers,
-                                  uint8_t *floats);
+struct stash_kernels;
 
-/* NULL on another kind of CPU. */
-stash_grid_kernel stash_grid_avx2(void);
+/* unpack_grid fills whole groups of integers, and of float32 values.
+ *
+ * pack_grid writes a chunk's mode, widths and bits, and up to STASH_GRID_PADDING bytes more. It
+ * gives their size, or 0 if a width is too large. `lag` + 1 zeros come before the integers. */
+void stash_kernels_fill_grid_avx2(struct stash_kernels *kernels);
 
 #endif

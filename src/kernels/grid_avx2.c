@@ -1,4 +1,5 @@
 #include "kernels/grid.h"
+#include "kernels/kernels.h"
 
 #if defined(__x86_64__)
 
@@ -59,7 +60,76 @@ static AVX2 void unpack(const stash_grid_groups *groups, uint32_t *integers, uin
         unpack_as(groups, integers, floats, groups->adds_last, groups->lag > 0);
 }
 
-stash_grid_kernel stash_grid_avx2(void)
+static inline AVX2 __m256i residuals(const uint32_t *at, size_t lag, unsigned mode)
+{
+    __m256i here = _mm256_loadu_si256((const __m256i_u *)at);
+    __m256i last = _mm256_loadu_si256((const __m256i_u *)(at - 1));
+    if (mode & STASH_GRID_ABOVE) {
+        here = _mm256_sub_epi32(here, _mm256_loadu_si256((const __m256i_u *)(at - lag)));
+        last = _mm256_sub_epi32(last, _mm256_loadu_si256((const __m256i_u *)(at - lag - 1)));
+    }
+    return mode & STASH_GRID_LAST ? _mm256_sub_epi32(here, last) : here;
+}
+
+static inline AVX2 unsigned width_of(__m256i group)
+{
+    __m256i changes = _mm256_xor_si256(group, _mm256_add_epi32(group, group));
+    __m128i half =
+        _mm_or_si128(_mm256_castsi256_si128(changes), _mm256_extracti128_si256(changes, 1));
+    uint64_t all = (uint64_t)_mm_cvtsi128_si64(_mm_or_si128(half, _mm_unpackhi_epi64(half, half)));
+    /* The exponent of a double is quicker to get than bsr is on AMD's CPUs. */
+    __m128d odd = _mm_cvtsi64_sd(_mm_setzero_pd(), 2 * (int64_t)(uint32_t)(all | all >> 32) + 1);
+    return (unsigned)(_mm_cvtsi128_si64(_mm_castpd_si128(odd)) >> 52) - 1023;
+}
+
+static AVX2 unsigned cheapest_mode(const uint32_t *integers, size_t groups, size_t lag)
+{
+    size_t costs[4] = {0};
+    for (size_t i = 0; i < groups; i += STASH_GRID_SAMPLED)
+#pragma GCC unroll 4
+        for (unsigned mode = 0; mode < 4; mode++)
+            costs[mode] += width_of(residuals(integers + 8 * i, lag, mode));
+    unsigned best = 0;
+    for (unsigned mode = 1; mode < 4; mode++)
+        best = costs[mode] < costs[best] ? mode : best;
+    return best;
+}
+
+static inline AVX2 void pack_group(uint8_t *out, __m256i group, unsigned width)
+{
+    __m256i shift = _mm256_set1_epi64x(width);
+    __m256i mask =
+        _mm256_sub_epi64(_mm256_sllv_epi64(_mm256_set1_epi64x(1), shift), _mm256_set1_epi64x(1));
+    __m256i odd = _mm256_and_si256(_mm256_srli_epi64(group, 32), mask);
+    __m256i twos = _mm256_or_si256(_mm256_and_si256(group, mask), _mm256_sllv_epi64(odd, shift));
+    __m256i fours = _mm256_or_si256(
+        twos, _mm256_sllv_epi64(_mm256_srli_si256(twos, 8), _mm256_add_epi64(shift, shift)));
+    uint64_t high = (uint64_t)_mm256_extract_epi64(fours, 2);
+    uint64_t words[] = {(uint64_t)_mm256_extract_epi64(fours, 0) | high << 4 * width,
+                        high >> 1 >> (63 - 4 * width)};
+    memcpy(out, words, 8);
+    memcpy(out + 8, words + 1, 8);
+}
+
+static AVX2 size_t pack(const uint32_t *integers, size_t groups, size_t lag, uint8_t *out)
+{
+    unsigned mode = cheapest_mode(integers, groups, lag);
+    uint8_t *widths = memset(out + 1, 0, (groups + 1) / 2);
+    uint8_t *bits = widths + (groups + 1) / 2;
+    *out = (uint8_t)mode;
+    for (size_t i = 0; i < groups; i++) {
+        __m256i group = residuals(integers + 8 * i, lag, mode);
+        unsigned width = width_of(group);
+        if (width > 15)
+            return 0;
+        widths[i / 2] |= (uint8_t)(width << 4 * (i % 2));
+        pack_group(bits, group, width);
+        bits += width;
+    }
+    return (size_t)(bits - out);
+}
+
+void stash_kernels_fill_grid_avx2(stash_kernels *kernels)
 {
     for (uint32_t width = 0; width < 16; width++) {
         for (uint32_t i = 0; i < 8; i++) {
@@ -69,14 +139,14 @@ stash_grid_kernel stash_grid_avx2(void)
             layouts[width].down[i] = 32 - width;
         }
     }
-    return unpack;
+    kernels->unpack_grid = unpack;
+    kernels->pack_grid = pack;
 }
 
 #else
 
-stash_grid_kernel stash_grid_avx2(void)
+void stash_kernels_fill_grid_avx2(stash_kernels *kernels)
 {
-    return NULL;
 }
 
 #endif

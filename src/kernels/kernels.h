@@ -36,6 +36,7 @@ typedef struct stash_kernels {
     /* NULL where there is no SIMD; see grid.h. */
     void (*unpack_grid)(const struct stash_grid_groups *groups, uint32_t *integers,
                         uint8_t *floats);
+    size_t (*pack_grid)(const uint32_t *integers, size_t groups, size_t lag, uint8_t *out);
     /* NULL where there is no SIMD; see lilcom_lanes.h. */
     void (*parse_lanes)(stash_lanes *lanes);
     void (*rebuild_lanes)(stash_lanes *lanes, size_t row, uint8_t *const *out);
@@ -49,6 +50,8 @@ void stash_kernels_fill_scalar(stash_kernels *kernels);
 bool stash_kernels_fill_avx2(stash_kernels *kernels);
 
 void stash_kernels_fill_crc32c(stash_kernels *kernels, bool may_use_simd);
+/* memcpy, for a source that is in none of the CPU's caches. */
+void stash_copy_cold(uint8_t *out, const uint8_t *in, size_t size);
 /* The items of a strided array, in C order. Strides are in bytes. */
 void stash_copy_strided(uint8_t *out, const uint8_t *in, const uint64_t *shape,
                         const uint64_t *strides, int rank, size_t item_size);

@@ -44,3 +44,17 @@ void stash_copy_strided(uint8_t *out, const uint8_t *in, const uint64_t *shape,
         stash_copy_strided(out + row * row_size, in + row * strides[0], shape + 1, strides + 1,
                            rank - 1, item_size);
 }
+
+/* The CPU's own prefetching stops at each page, and several streams keep more loads in flight. */
+void stash_copy_cold(uint8_t *out, const uint8_t *in, size_t size)
+{
+    enum { STREAMS = 4, LINE = 64, AHEAD = 512 };
+    size_t share = size < 4096 ? 0 : size / STREAMS / LINE * LINE;
+    for (size_t done = 0; done < share; done += LINE) {
+        for (size_t at = done; at < STREAMS * share; at += share) {
+            __builtin_prefetch(in + stash_min(at + AHEAD, size));
+            memcpy(out + at, in + at, LINE);
+        }
+    }
+    memcpy(out + STREAMS * share, in + STREAMS * share, size - STREAMS * share);
+}

@@ -99,8 +99,16 @@ def test_grid_leaves_all_but_floats_exact():
 def test_every_simd_tier_gives_the_same_bits():
     content = {str(n): log_mel(333, n) * 2 ** (n % 13) for n in (1, 7, 8, 9, 80, 83)}
     np.savez("x.npz", **write(content, max_error=2**-6))
-    code = "print(st.diff('x.npz', 'x.stash').equal, st.features()[-1])"
+    np.savez("given.npz", **content)
+    code = """
+st.convert("given.npz", "y.stash", max_error=2**-6)
+print(st.diff("x.npz", "x.stash").equal, st.features()[-1])
+"""
     assert python(code, ARRAYSTASH_SIMD="scalar") == "True scalar\n"
+    for key in content:
+        one, other = (st.open(name).info(key).stored_bytes for name in ("x.stash", "y.stash"))
+        assert one == other
+    assert st.diff("x.stash", "y.stash").equal
 
 
 def test_tensors_and_extension_types():
