@@ -8,7 +8,7 @@ enum { GROUP = STASH_GRID_GROUP };
 
 static unsigned width_of(const stash_grid_groups *g, size_t group, unsigned least)
 {
-    return least + (g->widths[group / 2] >> 4 * (group % 2) & 15U);
+    return least + ((unsigned)g->widths[group / 2] >> 4 * (group % 2) & 15U);
 }
 
 static void unpack(const stash_grid_groups *g, unsigned least, uint32_t *integers)

@@ -14,6 +14,7 @@ from hypothesis import strategies as some
 from hypothesis.extra import numpy as some_numpy
 
 import arraystash as st
+from arraystash.compat.lhotse import NumpyHdf5Writer
 
 WRITABLE = ["?", "i1", "<u2", "<i8", "<f2", "<f4", "<f8", "<c8", "S3"]
 DTYPES = [*WRITABLE, ">i4", ">f8", [("a", "u1"), ("b", ">f4", (2,))]]
@@ -109,3 +110,12 @@ def test_damage_is_named_and_nothing_is_printed(rows, capfd):
     with pytest.raises(st.CorruptError, match="x.h5.*truncated"):
         st.open("x.h5")
     assert capfd.readouterr() == ("", "")
+
+
+def test_names_beyond_ascii_and_h5pys_lock():
+    with st.create("new.h5") as writer:
+        writer["plain"] = writer["é/歌"] = np.arange(3)
+    with h5py.File("new.h5", "a") as file:
+        assert_same(file["é/歌"][:], file["plain"][:])
+        with pytest.raises(OSError, match="another writer"):
+            NumpyHdf5Writer("new.h5", mode="a")

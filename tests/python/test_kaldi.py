@@ -211,3 +211,12 @@ def test_appending(matrix):
     assert list(stock_read("FloatMatrix", "ark:out/feats.ark")) == ["a", "b", "c"]
     assert_same(KaldiReader("out/feats.ark").read("c", 2), matrix[2:])
     assert_same(KaldiReader("out/feats.ark:2[1:2]").read("ignored"), matrix[1:3])
+
+
+def test_a_reader_follows_an_ark_that_is_written_again_behind_its_scp():
+    for value in 1, 2:
+        with KaldiWriter("feats", compression_method=None) as writer:
+            writer.write("a", np.full((3, 2), value, "f4"))
+        if value == 1:
+            os.rename("feats/feats.scp", "kept.scp")
+        assert_same(KaldiReader("kept.scp").read("a"), np.full((3, 2), value, "f4"))

@@ -231,3 +231,26 @@ def test_show(cuts):
     shown = json.loads(run(COMMAND, "show", "x.npy", "--json").stdout)
     assert (shown["map"], shown["max"], shown["not_finite"]) == (["@?", " +"], 9, 1)
     assert run(COMMAND, "ls", "cuts.jsonl").stdout.startswith("é.00\tfloat32\t(300, 8)")
+
+
+def test_a_shar_of_one_shard(cuts):
+    os.mkdir("shar")
+    cuts.to_shar("shar", {"features": "numpy", "energy": "numpy"}, None, warn_unused_fields=False)
+    assert_reads_as_lhotse(st.open("shar"), cuts)
+
+
+def test_a_mixed_cut_has_its_tracks_supervisions(cuts):
+    mixed = cuts[0].append(cuts[2])
+    lhotse.CutSet.from_cuts([mixed]).to_file("mixed.jsonl")
+    found = st.open("mixed.jsonl").read(0, field="supervisions")
+    assert found == [said.to_dict() for said in mixed.supervisions]
+
+
+def test_the_items_before_a_cut_in_a_tar_still_read(cuts):
+    os.mkdir("shar")
+    cuts.to_shar("shar", {"features": "numpy"}, 99, warn_unused_fields=False)
+    os.truncate("shar/features.000000.tar", 40_000)
+    store = st.open("shar")
+    assert_same(store.read(0), cuts[0].load_features())
+    with pytest.raises(st.CorruptError, match="features.000000.tar: cut short"):
+        store.read(7)

@@ -228,3 +228,11 @@ for batch in torch.utils.data.DataLoader(data, sampler=sampler, batch_size=None,
     print(np.array_equal(store.batch(ids)[0], batch["inputs"]))
 """)
     assert printed.split() == ["True", "True"]
+
+
+def test_memory_raw_both_ways():
+    array = log_mel(30, 4)
+    sides = stock, ours
+    for writing, reading in sides, sides[::-1]:
+        key = writing.MemoryRawWriter().write("a", array)
+        assert_same(reading.MemoryRawReader().read(key, 3, 9), array[3:9])

@@ -1,0 +1,82 @@
+/* An output of several files, rewritten while the power is cut at every step: it is then old, new
+ * or refused, and never a mixture. */
+#include "power_backend.h"
+#include "support.h"
+
+typedef struct output {
+    const char *path;
+    const char *source;
+    stash_write_options options;
+} output;
+
+/* Each version has other values of just the same sizes, so that only we can tell a mixture. */
+static void write_version(const output *o, power *p, int32_t version, int32_t count)
+{
+    stash_write_options options = o->options;
+    options.struct_size = sizeof options;
+    options.mode = STASH_REPLACE;
+    options.backend = power_backend();
+    options.backend_context = p;
+    stash_writer *writer;
+    OK(stash_writer_open(&writer, o->path, &options, &err));
+    for (int32_t i = 0; i < count; i++) {
+        int32_t values[200] = {version, count};
+        char key[] = {(char)('a' + i)};
+        OK(stash_writer_put(writer, key, 1, &(stash_array){values, STASH_INT32, 1, {COUNT(values)}},
+                            &err));
+    }
+    OK(stash_writer_commit(writer, &err));
+    stash_writer_close(writer);
+}
+
+/* 0 if it is refused. */
+static int32_t version_of(const char *source)
+{
+    stash_store *store;
+    int32_t version = 0;
+    if (stash_store_open(&store, source, NULL, &err) != STASH_OK)
+        return 0;
+    for (int64_t i = 0; i < stash_store_count(store); i++) {
+        stash_array array;
+        OK(stash_store_read(store, i, 0, 2, NULL, &array, &err));
+        const int32_t *values = array.data;
+        version = i == 0 ? values[0] : version;
+        assert_int_equal(values[0], version);
+        assert_int_equal(values[1], stash_store_count(store));
+        stash_array_release(&array);
+    }
+    stash_store_close(store);
+    return version;
+}
+
+static void sweep(const output *o)
+{
+    const int32_t counts[] = {3, 3, 5, 1, 1, 4, 2};
+    power p = {0};
+    for (int32_t version = 1; version <= (int32_t)COUNT(counts); version++) {
+        size_t before = p.steps;
+        write_version(o, &p, version, counts[version - 1]);
+        for (size_t steps = before; steps <= p.steps; steps++) {
+            char folder[64];
+            char source[128];
+            snprintf(folder, sizeof folder, "cut-%d-%zu", version, steps);
+            snprintf(source, sizeof source, "%s/%s", folder, o->source);
+            power_cut(&p, steps, steps, folder);
+            int32_t found = version_of(source);
+            assert_true(found == version ||
+                        (steps < p.steps && (found == 0 || found == version - 1)));
+        }
+    }
+    power_free(&p);
+}
+
+static void an_indexed_dataset(void **state)
+{
+    sweep(&(output){"train.data", "train"});
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {TEST(an_indexed_dataset)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
