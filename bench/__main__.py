@@ -6,7 +6,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import checkpoints, grid, records, report, speech, vectors
+from bench import checkpoints, grid, merging, records, report, speech, vectors
 from bench.harness import Comparison, Figure
 
 ROOT = Path(__file__).parent.parent
@@ -16,6 +16,7 @@ SUITES = {
     "speech": speech.run,
     "records": lambda folder, _: records.run(folder),
     "grid": grid.run,
+    "merging": lambda folder, _: merging.run(folder),
 }
 
 
@@ -23,7 +24,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench ARGS=...", description=__doc__)
     parser.add_argument("--only", choices=SUITES, help="run one suite, and leave the docs alone")
     parser.add_argument(
-        "--data", type=Path, default=ROOT / "build", help="a folder on a local disk with 8 GB free"
+        "--data", type=Path, default=ROOT / "build", help="a folder on a local disk with 12 GB free"
     )
     parser.add_argument("--audio", type=Path, help="a folder of speech, instead of espeak-ng's")
     arguments = parser.parse_args()

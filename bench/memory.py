@@ -42,6 +42,12 @@ def opened(path: str) -> float:
     return status("RssAnon") - before
 
 
+def merge(folder: str) -> float:
+    inputs = [f"{folder}/{name}.safetensors" for name in "ab"]
+    st.merge(inputs, f"{folder}/ours.safetensors", mode="w")
+    return status("VmHWM")
+
+
 def look_up(path: str) -> float:
     before = status("RssAnon")
     store = st.open(path)
@@ -52,4 +58,5 @@ def look_up(path: str) -> float:
 
 if __name__ == "__main__":
     measures = {"stream": stream, "take": take, "open": opened, "look_up": look_up}
+    measures["merge"] = merge
     print(measures[sys.argv[1]](sys.argv[2]))

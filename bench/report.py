@@ -27,6 +27,7 @@ PEERS = (
     "zfpy",
     "pcodec",
     "blosc2",
+    "sd-mecha",
 )
 
 

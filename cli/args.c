@@ -26,6 +26,12 @@ static const struct flag {
     FLAG(skip_damaged, "--skip-damaged", NULL, "convert the items that can still be read"),
     FLAG(manifest, "--manifest", "FILE",
          "also write the lhotse manifest that points at the result"),
+    FLAG(weights, "--weights", "W,W...", "one for each input"),
+    FLAG(missing, "--missing", "WAY", "for a key that some lack: refuse, skip, first or zero"),
+    FLAG(include, "--include", "A*,B*", "only the keys that match one of these patterns"),
+    FLAG(exclude, "--exclude", "A*,B*", "none of the keys that match one of these"),
+    FLAG(max_shard_size, "--max-shard-size", "N", "shard safetensors beyond a size such as 5GB"),
+    FLAG(checksums, "--checksums", NULL, "keep one for each tensor in safetensors' metadata"),
     FLAG(rebuild_index, "--rebuild-index", NULL,
          "make an IndexedDataset's lost .idx from its .data"),
     FLAG(tolerance, "--tolerance", "E", "numbers that differ by no more count as equal"),
@@ -96,7 +102,10 @@ static int take_flag(const command *self, flags *into, char **words)
     const char *value = is_joined ? words[0] + size + 1 : flag->value ? words[1] : "";
     if (!value || (is_joined && !flag->value))
         return !complain("%s %s", flag->name, flag->value ? "needs a value" : "takes no value");
-    *(const char **)((char *)into + flag->offset) = value;
+    const char **place = (const char **)((char *)into + flag->offset);
+    if (*place && flag->value)
+        return !complain("%s is given twice", flag->name);
+    *place = value;
     return flag->value && !is_joined ? 2 : 1;
 }
 

@@ -18,6 +18,7 @@ typedef struct flags {
     const char *format, *threads, *io, *root, *prefix, *key, *raw_dtype, *row_shape, *lilcom;
     const char *width, *height, *to, *codec, *max_error, *resume, *skip_damaged, *manifest,
         *rebuild_index, *tolerance;
+    const char *include, *exclude, *max_shard_size, *checksums, *weights, *missing;
     const char *json, *dtype, *normalize, *field, *start, *stop, *raw;
     const char *count, *output, *ids, *seed, *replace, *force, *batch, *seconds;
 } flags;
@@ -41,7 +42,7 @@ typedef struct command {
 } command;
 
 extern const command info_command, ls_command, cat_command, show_command, sample_command,
-    convert_command, verify_command, diff_command, bench_command;
+    convert_command, verify_command, diff_command, merge_command, bench_command;
 
 int run_command(const command *self, int argc, char **argv);
 /* Leaves `value` as it is if the flag was not given; complains and gives false if it is bad. */
@@ -50,6 +51,20 @@ bool parse_number(const char *flag, const char *text, int64_t least, int64_t *va
 bool parse_real(const char *flag, const char *text, double *value);
 stash_status open_store(const arguments *args, stash_store **store, stash_error *err);
 stash_status open_table(const arguments *args, stash_table **table, stash_error *err);
+
+/* ---- target.c ---- */
+
+/* What the flags say of a file to be made from others. */
+typedef struct target {
+    stash_write_options writing;
+    stash_key_filter keys;
+    double started;
+} target;
+
+/* Complains and gives false if they are bad. Free it either way. */
+bool parse_target(const arguments *args, target *t);
+void free_target(target *t);
+void print_overflows(const stash_value *report);
 
 /* ---- subject.c ---- */
 

@@ -4,6 +4,7 @@
 static void print_report(const stash_value *done, const char *path)
 {
     print_lines("skipped", done, "skipped");
+    print_lines("left out", done, "left_out");
     printf("converted %" PRId64 " items, ", count_in(done, "items"));
     print_size((double)count_in(done, "bytes"));
     fputs(" of arrays, into ", stdout);
@@ -13,35 +14,19 @@ static void print_report(const stash_value *done, const char *path)
     puts(count_in(done, "lossy") ? "" : ", with no loss");
     if (count_in(done, "already_there") > 0)
         printf("%" PRId64 " more were already there\n", count_in(done, "already_there"));
-    if (count_in(done, "overflows") > 0)
-        printf("%" PRId64 " values were too large for the dtype, and are no longer finite\n",
-               count_in(done, "overflows"));
+    print_overflows(done);
     if (count_in(done, "adds_to_loss"))
         puts("the source was already lossy, and this conversion adds to its loss");
 }
 
-static int run(arguments *args)
+static int convert(arguments *args, const target *t)
 {
     const flags *f = &args->flags;
     if (!f->output && args->source_count < 2)
         return complain("convert needs a source and a target; see arraystash convert --help");
-    if (f->force && f->resume)
-        return complain("give --force or --resume, not both");
     const char *path = f->output ? f->output : args->sources[--args->source_count].path;
-    double started = seconds_now();
-    stash_write_options writing = {sizeof writing,
-                                   f->force    ? STASH_REPLACE
-                                   : f->resume ? STASH_APPEND
-                                               : STASH_CREATE,
-                                   f->to,
-                                   f->codec,
-                                   args->open.threads,
-                                   show_items,
-                                   &started};
-    if (!parse_real("--max-error", f->max_error, &writing.max_error))
-        return EXIT_CANNOT_RUN;
-    stash_convert_options options = {sizeof options, &writing,        args->read.dtype,
-                                     f->field,       f->skip_damaged, f->manifest};
+    stash_convert_options options = {sizeof options,  &t->writing, args->read.dtype, f->field,
+                                     f->skip_damaged, f->manifest, t->keys};
     args->open.salvages = f->skip_damaged;
     stash_store *store;
     stash_value *done;
@@ -66,10 +51,19 @@ static int run(arguments *args)
     return met_damage ? EXIT_DAMAGE : 0;
 }
 
+static int run(arguments *args)
+{
+    target t;
+    int status = parse_target(args, &t) ? convert(args, &t) : EXIT_CANNOT_RUN;
+    free_target(&t);
+    return status;
+}
+
 const command convert_command = {"convert",
                                  "Write a source in another format, with no loss unless asked",
                                  "SOURCE... TARGET [FLAGS]",
                                  "cuts.jsonl.gz train.stash --manifest new.jsonl.gz",
                                  " --output --force --resume --to --codec --max-error --dtype "
-                                 "--field --skip-damaged --manifest --json ",
+                                 "--field --skip-damaged --manifest --include --exclude "
+                                 "--max-shard-size --checksums --json  ",
                                  run};

@@ -2,9 +2,9 @@
 
 #include <errno.h>
 
-static const command *const commands[] = {&info_command,   &ls_command,     &cat_command,
-                                          &show_command,   &sample_command, &convert_command,
-                                          &verify_command, &diff_command,   &bench_command};
+static const command *const commands[] = {
+    &info_command,    &ls_command,     &cat_command,  &show_command,  &sample_command,
+    &convert_command, &verify_command, &diff_command, &merge_command, &bench_command};
 enum { COMMAND_COUNT = sizeof commands / sizeof commands[0] };
 
 static void print_help(FILE *to)

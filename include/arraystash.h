@@ -478,8 +478,15 @@ typedef struct stash_write_options {
     const struct stash_backend *backend;
     void *backend_context;
     double max_error; /* stash: how far any float may move, which makes "grid" their codec */
-    const stash_value *metadata; /* stash: a dict with no arrays, added to what the file has */
+    /* stash: a dict with no arrays; safetensors: one of text. It is added to what the file has. */
+    const stash_value *metadata;
+    uint64_t
+        max_shard_size; /* safetensors: beyond these bytes of tensors, shards and their index */
+    bool checksums;     /* safetensors: keep one for each tensor, which reads then check */
 } stash_write_options;
+
+/* Reads a size such as "5GB", "500 MiB" or "1000". False if it is none, or is 0. */
+STASH_API bool stash_parse_size(const char *text, uint64_t *bytes);
 
 /* A call refused for its arguments leaves the Writer usable. A failed write or sync ends it. In a
  * forked child every call fails, and closing leaves the parent's files alone. */
@@ -526,6 +533,12 @@ STASH_API void stash_writer_close(stash_writer *writer);
 
 /* ---- Work on whole Stores. Each gives a report, a dict that docs/tools.md describes. ---- */
 
+/* Patterns of keys, in which * is any text and ? any byte. Each list is NULL, or ends with one. */
+typedef struct stash_key_filter {
+    const char *const *include; /* by default every key; a pattern that matches none is an error */
+    const char *const *exclude;
+} stash_key_filter;
+
 typedef struct stash_convert_options {
     size_t struct_size;
     const stash_write_options
@@ -534,11 +547,35 @@ typedef struct stash_convert_options {
     const char *field;    /* keep only this of each record */
     bool skips_damaged;   /* best with a Store opened to salvage */
     const char *manifest; /* also write the source's lhotse manifest, pointing at the result */
+    stash_key_filter keys;
 } stash_convert_options;
 
 STASH_API STASH_CHECKED stash_status stash_convert(const stash_store *source, const char *path,
                                                    const stash_convert_options *options,
                                                    stash_value **report, stash_error *err);
+
+/* What becomes of a key that only some of the inputs have. */
+typedef enum stash_missing {
+    STASH_MISSING_REFUSE = 0,
+    STASH_MISSING_SKIP = 1,  /* it is left out */
+    STASH_MISSING_FIRST = 2, /* it is copied from the first that has it */
+    STASH_MISSING_ZERO = 3   /* the others count as zeros */
+} stash_missing;
+
+typedef struct stash_merge_options {
+    size_t struct_size;
+    const stash_write_options *write; /* its progress counts items; it cannot append */
+    const double *weights;            /* one for each input; by default the average */
+    stash_dtype dtype;                /* for floats; by default each one's in the first input */
+    stash_missing missing;
+    stash_key_filter keys;
+} stash_merge_options;
+
+/* The weighted sum of the floats under each key. Other arrays come from the first input. */
+STASH_API STASH_CHECKED stash_status stash_merge(const stash_store *const *inputs, size_t count,
+                                                 const char *path,
+                                                 const stash_merge_options *options,
+                                                 stash_value **report, stash_error *err);
 
 typedef struct stash_verify_options {
     size_t struct_size;

@@ -85,6 +85,11 @@ typedef struct stash_backend {
     int (*remove)(void *context, const char *path);
     /* With the folders above it. One that exists is no failure. */
     int (*make_folder)(void *context, const char *path);
+    /* As write, but it reads. safetensors needs it to put tensors in order. */
+    int64_t (*read_staged)(void *context, stash_handle staged, uint64_t offset, void *out,
+                           size_t size);
+    /* Has publish give it another path in the same folder, as a checkpoint's shards need. */
+    int (*retarget)(void *context, stash_handle staged, const char *path);
 } stash_backend;
 
 /* The local disk. It ignores its context. */

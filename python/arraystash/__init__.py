@@ -2,7 +2,16 @@
 
 from arraystash import _native
 from arraystash._errors import CorruptError, Error, LimitError, UnsupportedError
-from arraystash._ops import ConvertReport, DiffReport, VerifyReport, convert, diff, verify
+from arraystash._ops import (
+    ConvertReport,
+    DiffReport,
+    MergeReport,
+    VerifyReport,
+    convert,
+    diff,
+    merge,
+    verify,
+)
 from arraystash._store import ItemInfo, Store, open
 from arraystash._table import Table, open_table
 from arraystash._writer import Stream, Writer, create
@@ -16,6 +25,7 @@ __all__ = [
     "Error",
     "ItemInfo",
     "LimitError",
+    "MergeReport",
     "Store",
     "Stream",
     "Table",
@@ -26,6 +36,7 @@ __all__ = [
     "create",
     "diff",
     "features",
+    "merge",
     "open",
     "open_table",
     "verify",

@@ -78,12 +78,14 @@ def writer_put_value(writer: _Handle, key: bytes | None, item: object, /) -> Non
 def writer_state(writer: _Handle, /) -> tuple[bool, bool, int]: ...
 def convert(
     store: _Handle,
-    target: tuple[object, ...],
-    dtype: str | None,
+    making: tuple[object, ...],
     field: str | None,
     skips_damaged: bool,
     manifest: bytes | None,
     /,
+) -> dict[str, Any]: ...
+def merge(
+    stores: tuple[_Handle, ...], making: tuple[object, ...], weights: bytes | None, missing: int, /
 ) -> dict[str, Any]: ...
 def verify(opening: tuple[object, ...], rebuilds_index: bool, /) -> dict[str, Any]: ...
 def diff(a: _Handle, b: _Handle, tolerance: float, field: str | None, /) -> dict[str, Any]: ...

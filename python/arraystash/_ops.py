@@ -1,18 +1,24 @@
-"""Work on whole sources: convert, verify and diff."""
+"""Work on whole sources: convert, merge, verify and diff."""
 
 from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
 
 from arraystash import _arrays, _native
 from arraystash._arrays import DType, Shape
-from arraystash._reader import Opening
+from arraystash._reader import Opening, encode_key
 from arraystash._sources import Path, Source, native_sources
 from arraystash._store import Store, _open_store
 from arraystash._writer import native_target
+
+Patterns: TypeAlias = str | Iterable[str] | None
+
+_MISSING = "refuse", "skip", "first", "zero"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +34,18 @@ class ConvertReport:
     lossy: bool
     adds_to_loss: bool
     skipped: dict[str, str]
+    left_out: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class MergeReport:
+    """The keys that `merge` summed, took from one input, and did not write."""
+
+    merged: list[str]
+    copied: list[str]
+    left_out: list[str]
+    overflows: int
+    file_bytes: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +105,16 @@ def _as_given(path: Path) -> bytes:
     return os.fsencode(os.path.expanduser(path))
 
 
+def _making(
+    target: tuple[object, ...], dtype: DType, include: Patterns, exclude: Patterns
+) -> tuple[object, ...]:
+    def encoded(patterns: Iterable[str]) -> tuple[bytes, ...]:
+        return tuple(map(encode_key, [patterns] if isinstance(patterns, str) else patterns))
+
+    name = None if dtype is None else _arrays.type_name(dtype)
+    return target, name, None if include is None else encoded(include), encoded(exclude or ())
+
+
 def convert(
     source: Source | Store,
     path: Path,
@@ -98,6 +126,10 @@ def convert(
     format: str | None = None,
     field: str | None = None,
     metadata: Mapping[str, Any] | None = None,
+    include: Patterns = None,
+    exclude: Patterns = None,
+    max_shard_size: int | str | None = None,
+    checksums: bool = False,
     skip_damaged: bool = False,
     manifest: Path | None = None,
     threads: int | None = None,
@@ -110,19 +142,63 @@ def convert(
         dtype: for the arrays of its kind, floats or integers.
         format: of the target. To force the source's, give an open Store.
         field: keep only this of each record.
+        include, exclude: patterns of keys, in which * is any text.
         manifest: also write the source's lhotse manifest, pointing at the result.
         options: those of `open`.
     """
     store = _as_store(source, threads=threads, salvages=skip_damaged, **options)
+    contents = max_error, metadata, max_shard_size, checksums
+    target = native_target(_as_given(path), mode, format, codec, threads, *contents)
     report = _native.convert(
         store._handle,
-        native_target(_as_given(path), mode, format, codec, threads, max_error, metadata),
-        None if dtype is None else _arrays.type_name(dtype),
+        _making(target, dtype, include, exclude),
         field,
         skip_damaged,
         None if manifest is None else _as_given(manifest),
     )
     return ConvertReport(**report)
+
+
+def merge(
+    sources: Iterable[Source | Store],
+    path: Path,
+    *,
+    weights: Iterable[float] | None = None,
+    dtype: DType = None,
+    prefix: str | None = None,
+    mode: Literal["x", "w"] = "x",
+    missing: Literal["refuse", "skip", "first", "zero"] = "refuse",
+    include: Patterns = None,
+    exclude: Patterns = None,
+    format: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    max_shard_size: int | str | None = None,
+    checksums: bool = False,
+    threads: int | None = None,
+    **options: Any,
+) -> MergeReport:
+    """Writes a weighted sum of checkpoints, by default their average, in bounded memory.
+
+    Args:
+        dtype: for floats; by default each one's in the first source. Other tensors are the first's.
+        prefix: keep the keys that start so, and strip it. For one source alone, give an open Store.
+        missing: for a key that only some have: leave it out, copy the first's, or count zeros.
+        options: those of `open`. The rest are as for `convert`.
+    """
+    if isinstance(sources, (str, bytes, os.PathLike, Store)):
+        raise TypeError("merge takes a list of sources, one for each checkpoint")
+    if missing not in _MISSING:
+        raise ValueError(f"missing must be one of {_MISSING}, not {missing!r}")
+    stores = [_as_store(source, prefix=prefix, threads=threads, **options) for source in sources]
+    contents = None, metadata, max_shard_size, checksums
+    target = native_target(_as_given(path), mode, format, None, threads, *contents)
+    report = _native.merge(
+        tuple(store._handle for store in stores),
+        _making(target, dtype, include, exclude),
+        None if weights is None else np.fromiter(weights, np.float64).tobytes(),
+        _MISSING.index(missing),
+    )
+    return MergeReport(**report)
 
 
 def verify(source: Source | Store, *, rebuild_index: bool = False, **options: Any) -> VerifyReport:

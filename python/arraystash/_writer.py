@@ -12,7 +12,6 @@ import numpy as np
 
 from arraystash import _arrays, _native
 from arraystash._arrays import Array, DType
-from arraystash._errors import UnsupportedError
 from arraystash._reader import check_threads, encode_key, thread_count
 from arraystash._sources import Path, encode_path
 
@@ -144,23 +143,25 @@ def create(
     codec: str | None = None,
     metadata: Mapping[str, Any] | None = None,
     max_shard_size: int | str | None = None,
+    checksums: bool = False,
     threads: int | None = None,
 ) -> Writer:
-    """Starts a file: stash, npy, npz, raw, ark, hdf5 or indexed (.data), by suffix or `format`.
+    """Starts a file: stash, safetensors, npy, npz, raw, ark, hdf5 or indexed (.data).
 
     Args:
+        format: by default the suffix decides.
         mode: "x" refuses an existing file, "w" replaces it on commit, "a" adds to it or creates it.
         max_error: how far any float in a .stash may move, for a smaller file.
         codec: "zstd" for stash; "deflate" for npz; the lossy "kaldi-1" to "kaldi-7" for ark.
-        metadata: kept in a .stash, beside what it already has.
-        max_shard_size: refused, as these formats cannot honour it.
+        metadata: kept in a .stash, or as text in safetensors, beside what the file already has.
+        max_shard_size: bytes, or a size such as "5GB", beyond which safetensors is sharded.
+        checksums: keep one for each tensor in safetensors' metadata.
     """
     encoded = encode_path(path)
-    name = os.fsdecode(encoded)
-    if max_shard_size:
-        raise UnsupportedError(f"{name}: this format cannot honour max_shard_size")
-    target = native_target(encoded, mode, format, codec, threads, max_error, metadata)
-    return Writer(_native.writer_open(*target), name)
+    target = native_target(
+        encoded, mode, format, codec, threads, max_error, metadata, max_shard_size, checksums
+    )
+    return Writer(_native.writer_open(*target), os.fsdecode(encoded))
 
 
 def native_target(
@@ -171,8 +172,12 @@ def native_target(
     threads: int | None,
     max_error: float | None,
     metadata: Mapping[str, Any] | None,
+    max_shard_size: int | str | None,
+    checksums: bool,
 ) -> tuple[object, ...]:
     if mode not in _MODES:
         raise ValueError(f'mode must be "x", "w" or "a", not {mode!r}')
     check_threads(threads)
-    return path, _MODES[mode], format, codec, thread_count(threads), max_error or 0, metadata
+    size = None if max_shard_size is None else str(max_shard_size)
+    contents = max_error or 0, metadata, size, checksums
+    return path, _MODES[mode], format, codec, thread_count(threads), *contents

@@ -109,7 +109,8 @@ typedef struct write_call {
     lent_value metadata;
 } write_call;
 
-/* From (path, mode, format, codec, threads, max_error, metadata). Release the metadata afterwards.
+/* From (path, mode, format, codec, threads, max_error, metadata, max_shard_size, checksums).
+ * Release the metadata afterwards.
  */
 bool parse_write(write_call *call, PyObject *tuple);
 

@@ -1,30 +1,105 @@
-/* Converting, verifying and comparing. Each gives its report as a dict. */
+/* Converting, merging, verifying and comparing. Each gives its report as a dict. */
 #include "native.h"
+
+/* What convert and merge share. */
+typedef struct making {
+    write_call target;
+    stash_dtype dtype;
+    const char **patterns;
+    stash_key_filter keys;
+} making;
+
+/* From (target, dtype, patterns to include or None, patterns to exclude). */
+static bool begin_making(making *m, PyObject *tuple)
+{
+    PyObject *target, *lists[2];
+    const char *dtype;
+    if (!PyArg_ParseTuple(tuple, "OzOO", &target, &dtype, &lists[0], &lists[1]))
+        return false;
+    m->dtype = dtype && stash_dtype_from_name(dtype) == STASH_AS_STORED
+                   ? STASH_OPAQUE
+                   : stash_dtype_from_name(dtype);
+    Py_ssize_t counts[] = {lists[0] == Py_None ? 0 : PyTuple_Size(lists[0]),
+                           PyTuple_Size(lists[1])};
+    m->patterns = (const char **)PyMem_Calloc((size_t)(counts[0] + counts[1] + 2), sizeof(char *));
+    if (!m->patterns)
+        return PyErr_NoMemory();
+    m->keys =
+        (stash_key_filter){lists[0] == Py_None ? NULL : m->patterns, m->patterns + counts[0] + 1};
+    for (Py_ssize_t list = 0, at = 0; list < 2; list++, at++)
+        for (Py_ssize_t i = 0; i < counts[list]; i++)
+            m->patterns[at++] = PyBytes_AsString(PyTuple_GetItem(lists[list], i));
+    if (!PyErr_Occurred() && parse_write(&m->target, target))
+        return true;
+    PyMem_Free((void *)m->patterns);
+    return false;
+}
+
+static PyObject *end_making(making *m, stash_value *report, stash_status status,
+                            const stash_error *err)
+{
+    PyMem_Free((void *)m->patterns);
+    release_value(&m->target.metadata);
+    return hand_over_value(report, status, err, NULL);
+}
 
 static PyObject *convert(PyObject *module, PyObject *args)
 {
-    PyObject *capsule, *target, *manifest;
-    const char *dtype;
+    PyObject *capsule, *shared, *manifest;
     int skips_damaged;
-    write_call call;
-    stash_convert_options options = {.struct_size = sizeof options, .write = &call.options};
-    if (!PyArg_ParseTuple(args, "OOzzpO", &capsule, &target, &dtype, &options.field, &skips_damaged,
+    making m;
+    stash_convert_options options = {.struct_size = sizeof options, .write = &m.target.options};
+    if (!PyArg_ParseTuple(args, "OOzpO", &capsule, &shared, &options.field, &skips_damaged,
                           &manifest))
         return NULL;
     const stash_store *store = PyCapsule_GetPointer(capsule, STORE);
-    options.dtype = dtype && stash_dtype_from_name(dtype) == STASH_AS_STORED
-                        ? STASH_OPAQUE
-                        : stash_dtype_from_name(dtype);
-    options.skips_damaged = skips_damaged;
     if (!store || (manifest != Py_None && !(options.manifest = PyBytes_AsString(manifest))) ||
-        !parse_write(&call, target))
+        !begin_making(&m, shared))
         return NULL;
+    options.dtype = m.dtype;
+    options.keys = m.keys;
+    options.skips_damaged = skips_damaged;
     stash_value *report;
     stash_error err;
     stash_status status;
-    RELEASED(status, stash_convert(store, call.path, &options, &report, &err));
-    release_value(&call.metadata);
-    return hand_over_value(report, status, &err, NULL);
+    RELEASED(status, stash_convert(store, m.target.path, &options, &report, &err));
+    return end_making(&m, report, status, &err);
+}
+
+/* From (stores, what it shares with convert, their weights as the bytes of float64 or None,
+ * missing). */
+static PyObject *merge(PyObject *module, PyObject *args)
+{
+    PyObject *capsules, *shared;
+    const char *weights;
+    Py_ssize_t size;
+    int missing;
+    if (!PyArg_ParseTuple(args, "O!Oz#i", &PyTuple_Type, &capsules, &shared, &weights, &size,
+                          &missing))
+        return NULL;
+    size_t count = (size_t)PyTuple_Size(capsules);
+    if (weights && (size_t)size != count * sizeof(double))
+        return PyErr_Format(PyExc_ValueError, "there are %zu sources, but %zu weights", count,
+                            (size_t)size / sizeof(double));
+    const stash_store **inputs = (const stash_store **)PyMem_Calloc(count, sizeof(stash_store *));
+    if (!inputs)
+        return PyErr_NoMemory();
+    for (size_t i = 0; i < count; i++)
+        inputs[i] = PyCapsule_GetPointer(PyTuple_GetItem(capsules, (Py_ssize_t)i), STORE);
+    making m;
+    PyObject *made = NULL;
+    if (!PyErr_Occurred() && begin_making(&m, shared)) {
+        stash_merge_options options = {sizeof options,          &m.target.options,
+                                       (const double *)weights, m.dtype,
+                                       (stash_missing)missing,  m.keys};
+        stash_value *report;
+        stash_error err;
+        stash_status status;
+        RELEASED(status, stash_merge(inputs, count, m.target.path, &options, &report, &err));
+        made = end_making(&m, report, status, &err);
+    }
+    PyMem_Free((void *)inputs);
+    return made;
 }
 
 static PyObject *verify(PyObject *module, PyObject *args)
@@ -63,6 +138,7 @@ static PyObject *diff(PyObject *module, PyObject *args)
 
 PyMethodDef ops_functions[] = {
     {"convert", convert, METH_VARARGS},
+    {"merge", merge, METH_VARARGS},
     {"verify", verify, METH_VARARGS},
     {"diff", diff, METH_VARARGS},
     {NULL},

@@ -140,11 +140,21 @@ bool parse_write(write_call *call, PyObject *tuple)
     stash_write_options *options = &call->options;
     *options = (stash_write_options){.struct_size = sizeof *options, .progress = check_signals};
     int mode;
+    int checksums;
+    const char *shard_size;
     PyObject *metadata;
-    if (!PyArg_ParseTuple(tuple, "yizzIdO", &call->path, &mode, &options->format, &options->codec,
-                          &options->threads, &options->max_error, &metadata) ||
-        !borrow_value(metadata, &call->metadata))
+    if (!PyArg_ParseTuple(tuple, "yizzIdOzp", &call->path, &mode, &options->format, &options->codec,
+                          &options->threads, &options->max_error, &metadata, &shard_size,
+                          &checksums))
         return false;
+    if (shard_size && !stash_parse_size(shard_size, &options->max_shard_size))
+        return PyErr_Format(
+            PyExc_ValueError,
+            "max_shard_size must be a number of bytes, or a size such as \"5GB\", not \"%s\"",
+            shard_size);
+    if (!borrow_value(metadata, &call->metadata))
+        return false;
+    options->checksums = checksums;
     options->mode = (stash_write_mode)mode;
     options->metadata = call->metadata.root;
     return true;

@@ -1,5 +1,7 @@
 #include "base/number.h"
 
+#include "arraystash.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -84,4 +86,21 @@ bool stash_text_to_double(stash_text text, double *value)
         return false;
     *value = negative ? -magnitude(&number) : magnitude(&number);
     return true;
+}
+
+bool stash_parse_size(const char *text, uint64_t *bytes)
+{
+    static const char *const units[] = {"b", "kb", "mb", "gb", "tb", "kib", "mib", "gib", "tib"};
+    static const double scales[] = {1, 1e3, 1e6, 1e9, 1e12, 0x1p10, 0x1p20, 0x1p30, 0x1p40};
+    stash_text digits = {text, strspn(text, "0123456789.")};
+    stash_text unit = stash_text_skip_space(stash_text_of(text + digits.size));
+    double scale = unit.size == 0;
+    for (size_t i = 0; i < STASH_COUNT_OF(units); i++)
+        if (unit.size == strlen(units[i]) && stash_text_starts_nocase(unit, units[i]))
+            scale = scales[i];
+    double number;
+    bool is_size =
+        stash_text_to_double(digits, &number) && number * scale >= 1 && number * scale < 0x1p63;
+    *bytes = is_size ? (uint64_t)(number * scale) : 0;
+    return is_size;
 }

@@ -200,3 +200,24 @@ uint64_t stash_hash(const void *data, size_t size)
     static const char anchor = 0;
     return stash_hash_with((uintptr_t)&anchor, data, size);
 }
+
+bool stash_text_matches(stash_text text, const char *pattern)
+{
+    const char *after_star = NULL;
+    size_t swallowed = 0;
+    for (size_t at = 0; at < text.size;) {
+        if (*pattern == '*') {
+            after_star = ++pattern;
+            swallowed = at;
+        } else if (*pattern && (*pattern == '?' || *pattern == text.data[at])) {
+            pattern++;
+            at++;
+        } else if (after_star) {
+            pattern = after_star;
+            at = ++swallowed;
+        } else {
+            return false;
+        }
+    }
+    return pattern[strspn(pattern, "*")] == '\0';
+}

@@ -38,6 +38,8 @@ bool stash_text_ends(stash_text text, const char *suffix);
 bool stash_text_starts_nocase(stash_text text, const char *prefix);
 bool stash_text_ends_nocase(stash_text text, const char *suffix);
 bool stash_text_contains(stash_text text, const char *needle);
+/* In the pattern, * is any text and ? any byte. */
+bool stash_text_matches(stash_text text, const char *pattern);
 /* Less a leading UTF-8 byte-order mark. */
 stash_text stash_text_skip_bom(stash_text text);
 stash_text stash_text_skip_space(stash_text text);

@@ -145,3 +145,21 @@ const stash_value *stash_value_extra(const stash_value *value)
                ? &value->children[stash_value_slots(value) - 1]
                : NULL;
 }
+
+bool stash_pairs_update(stash_buffer *pairs, const stash_value *dict)
+{
+    size_t known = pairs->size / sizeof *dict;
+    for (size_t i = 0; stash_value_key_at(dict, i); i++) {
+        const stash_value *pair = stash_value_key_at(dict, i);
+        stash_value *old = (stash_value *)pairs->data;
+        size_t at = 0;
+        while (at < known &&
+               !stash_text_equal(stash_value_as_text(&old[at]), stash_value_as_text(pair)))
+            at += 2;
+        if (at < known)
+            old[at + 1] = pair[1];
+        else
+            stash_buffer_append(pairs, pair, 2 * sizeof *pair);
+    }
+    return !pairs->failed;
+}

@@ -36,6 +36,22 @@ bool stash_value_set_text(stash_value *value, stash_arena *arena, stash_text tex
 bool stash_value_set_children(stash_value *value, stash_kind kind, stash_arena *arena,
                               const stash_buffer *children);
 
+/* Adds a dict's members to the pairs gathered, in place of those with the same text as key. */
+bool stash_pairs_update(stash_buffer *pairs, const stash_value *dict);
+
+static inline stash_value stash_text_value(stash_text text)
+{
+    return (stash_value){STASH_KIND_TEXT, .count = text.size, .text = text.data};
+}
+
+/* Borrows the stash_values gathered in `children`. */
+static inline stash_value stash_container_value(stash_kind kind, const stash_buffer *children)
+{
+    return (stash_value){kind,
+                         .count = children->size / sizeof(stash_value) >> (kind == STASH_KIND_DICT),
+                         .children = (stash_value *)children->data};
+}
+
 static inline bool stash_style_has_extra(stash_style style)
 {
     return style == STASH_STYLE_DEFAULT_DICT || style == STASH_STYLE_OBJECTS;

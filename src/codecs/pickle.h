@@ -15,6 +15,10 @@ typedef struct stash_pickled_array {
     const uint64_t *strides; /* in bytes; NULL for C order */
     const uint8_t *data;
     bool is_bytes;
+    /* For a tensor whose storage lies outside the pickle, instead of `data`: */
+    stash_text storage;
+    uint64_t storage_size;
+    uint64_t start;
 } stash_pickled_array;
 
 typedef struct stash_unpickling {
@@ -28,6 +32,7 @@ typedef struct stash_unpickling {
     bool (*make_leaf)(void *context, const stash_pickled_array *array, const stash_error *refusal,
                       stash_value *value);
     void *context;
+    bool has_outer_storages; /* as a torch checkpoint's pickle has */
 } stash_unpickling;
 
 stash_status stash_unpickle(stash_unpickling *u, stash_value *value, stash_error *err);

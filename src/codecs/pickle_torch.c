@@ -34,6 +34,21 @@ static const stash_type *storage_type(const pickle_cell *name)
     return stash_text_is(text, "Untyped") ? stash_type_of(STASH_UINT8) : NULL;
 }
 
+/* Its id is ("storage", class, key, device, count). */
+static stash_status name_storage(pickle_reader *r, const pickle_cell *id,
+                                 stash_pickled_array *array, stash_text *elements)
+{
+    array->type = storage_type(pickle_at(id, 1));
+    if (!array->type)
+        return stash_pickle_refuse(r, pickle_at(id, 1));
+    array->storage = pickle_text(pickle_at(id, 2));
+    if (!array->storage.data || pickle_at(id, 4)->tag != TAG_INT ||
+        !stash_mul(&array->storage_size, (uint64_t)pickle_at(id, 4)->integer, array->type->size))
+        return stash_pickle_malformed(r, "torch storage");
+    *elements = (stash_text){NULL, array->storage_size};
+    return STASH_OK;
+}
+
 static stash_status read_storage(pickle_reader *r, const pickle_cell *call, const stash_type **type,
                                  stash_text *elements)
 {
@@ -71,6 +86,11 @@ static stash_status apply_flags(pickle_reader *r, const pickle_cell *flags, cons
     }
     if (!conjugates && !negates)
         return STASH_OK;
+    if (!elements->data)
+        return stash_fail(r->err, STASH_UNSUPPORTED,
+                          "%s: torch._utils._rebuild_tensor is to conjugate or negate this tensor; "
+                          "save it again after resolve_conj() and resolve_neg()",
+                          r->u->path);
     if (!stash_is_complex(type->dtype) &&
         (type->dtype < STASH_FLOAT16 || type->dtype > STASH_FLOAT64))
         return stash_pickle_malformed(r, "negated tensor");
@@ -111,7 +131,8 @@ static stash_status read_view(pickle_reader *r, const pickle_cell *arguments, st
     if (!fits || (!is_empty && last >= elements.size / size))
         return stash_pickle_malformed(r, "tensor, which reaches past its storage");
     array->shape = shape;
-    array->data = (const uint8_t *)elements.data + (is_empty ? 0 : first * size);
+    array->start = is_empty ? 0 : first * size;
+    array->data = elements.data ? (const uint8_t *)elements.data + array->start : NULL;
     return STASH_OK;
 }
 
@@ -136,7 +157,10 @@ stash_status stash_pickle_tensor(pickle_reader *r, const pickle_cell *call,
         return stash_pickle_refuse(r, call);
     *array = (stash_pickled_array){0};
     stash_text elements = {0};
-    STASH_TRY(read_storage(r, pickle_at(arguments, 0), &array->type, &elements));
+    const pickle_cell *storage = pickle_at(arguments, 0);
+    STASH_TRY(r->u->has_outer_storages && storage->tag == TAG_PERSISTENT_ID && storage->size == 1
+                  ? name_storage(r, storage->cells, array, &elements)
+                  : read_storage(r, storage, &array->type, &elements));
     if (rule == RULE_TENSOR_V3) {
         const pickle_cell *dtype = pickle_at(arguments, 6);
         stash_text name =

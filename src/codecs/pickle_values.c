@@ -40,6 +40,7 @@ pickle_rule stash_pickle_rule(const pickle_cell *cell)
         RULE("torch._utils", "_rebuild_tensor_v2", RULE_TENSOR),
         RULE("torch._utils", "_rebuild_tensor_v3", RULE_TENSOR_V3),
         RULE("torch._utils", "_rebuild_parameter", RULE_PARAMETER),
+        RULE("torch._utils", "_rebuild_parameter_with_state", RULE_PARAMETER),
         RULE("torch._tensor", "_rebuild_from_type_v2", RULE_FROM_TYPE),
         RULE("torch.storage", "_load_from_bytes", RULE_STORAGE),
         RULE("torch", "Size", RULE_SIZE),
@@ -86,12 +87,13 @@ stash_status stash_pickle_refuse(const pickle_reader *r, const pickle_cell *cell
     bool is_named = name->tag == TAG_NAME;
     return stash_fail(
         r->err, STASH_UNSUPPORTED,
-        "%s: the pickle at byte %" PRIu64
-        " uses %.*s.%.*s, and loading that would run code; if you trust the file, open it in "
-        "Python with allow_pickle=True",
+        "%s: the pickle at byte %" PRIu64 " uses %.*s.%.*s, and loading that would run code%s",
         r->u->path, r->u->offset,
         STASH_SHOW(is_named ? pickle_text(&name->node->head) : stash_text_of("an")),
-        STASH_SHOW(is_named ? pickle_text(&name->node->arguments) : stash_text_of("object")));
+        STASH_SHOW(is_named ? pickle_text(&name->node->arguments) : stash_text_of("object")),
+        r->u->has_outer_storages
+            ? "; with torch, load it and save its state_dict()"
+            : "; if you trust the file, open it in Python with allow_pickle=True");
 }
 
 static stash_status spend(pickle_reader *r, uint64_t bytes)
@@ -165,6 +167,8 @@ static stash_status make_array(pickle_reader *r, const stash_pickled_array *arra
     uint64_t size;
     if (!stash_shape_bytes(array->shape, array->rank, array->type->size, &size))
         return stash_pickle_malformed(r, "shape");
+    /* What lies outside the pickle is read only on demand. */
+    size -= stash_min(size, array->storage_size);
     STASH_TRY(spend(r, size + (array->rank > 0 ? 512 : 0)));
     if (!r->u->make_leaf(r->u->context, array, NULL, value))
         return stash_fail_memory(r->err);

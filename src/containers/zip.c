@@ -1,6 +1,7 @@
 #include "containers/zip.h"
 
 #include "base/limits.h"
+#include "codecs/deflate.h"
 
 enum {
     LOCAL_MAGIC = 0x04034B50,
@@ -144,6 +145,26 @@ stash_status stash_zip_next_member(stash_cursor *entries, stash_zip_member *memb
     if (entries->overrun || !widen(extra, member))
         return damaged(path, "an entry of the directory is cut short", err);
     return STASH_OK;
+}
+
+stash_status stash_zip_check_member(const stash_zip_member *zip, const stash_file *file,
+                                    stash_error *err)
+{
+    bool is_deflated = zip->method == STASH_ZIP_DEFLATED;
+    if (zip->encrypted || (!is_deflated && zip->method != STASH_ZIP_STORED))
+        return stash_fail(err, STASH_UNSUPPORTED,
+                          "%s: the member is encrypted, or neither stored nor deflated (method %u)",
+                          file->path, zip->method);
+    if (!stash_fits(zip->header_offset, STASH_ZIP_LOCAL_SIZE, file->size) ||
+        zip->stored_size > file->size ||
+        (is_deflated ? zip->size / STASH_DEFLATE_MOST_RATIO > zip->stored_size
+                     : zip->size != zip->stored_size))
+        return stash_fail(err, STASH_CORRUPT,
+                          "%s: damaged zip archive: %" PRIu64 " bytes at byte %" PRIu64
+                          " cannot hold a member of %" PRIu64,
+                          file->path, zip->stored_size, zip->header_offset, zip->size);
+    return is_deflated ? stash_check_limit(STASH_LIMIT_CHUNK, zip->size, file->path, err)
+                       : STASH_OK;
 }
 
 stash_status stash_zip_local_size(const uint8_t *bytes, size_t *size, const char *path,

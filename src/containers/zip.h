@@ -34,6 +34,9 @@ stash_status stash_zip_read_directory(stash_file *file, stash_zip_directory *dir
 /* `entries` is a cursor over the directory's, and the name points into them. */
 stash_status stash_zip_next_member(stash_cursor *entries, stash_zip_member *member,
                                    const char *path, stash_error *err);
+/* That we can decode it, and that its sizes are possible. */
+stash_status stash_zip_check_member(const stash_zip_member *zip, const stash_file *file,
+                                    stash_error *err);
 /* The size of the local header whose first STASH_ZIP_LOCAL_SIZE bytes are given. */
 stash_status stash_zip_local_size(const uint8_t *bytes, size_t *size, const char *path,
                                   stash_error *err);

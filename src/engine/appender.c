@@ -111,14 +111,8 @@ stash_status stash_appender_open(stash_appender *a, stash_write_mode mode, stash
 
 static void add_pair(stash_buffer *pairs, const char *name, stash_value value)
 {
-    stash_value pair[] = {{STASH_KIND_TEXT, .count = strlen(name), .text = name}, value};
+    stash_value pair[] = {stash_text_value(stash_text_of(name)), value};
     stash_buffer_append(pairs, pair, sizeof pair);
-}
-
-static stash_value dict_of(const stash_buffer *pairs)
-{
-    return (stash_value){STASH_KIND_DICT, .count = pairs->size / (2 * sizeof(stash_value)),
-                         .children = (stash_value *)pairs->data};
 }
 
 stash_status stash_appender_describe(stash_appender *a, const stash_value *metadata,
@@ -131,25 +125,18 @@ stash_status stash_appender_describe(stash_appender *a, const stash_value *metad
     const stash_part *old = a->committed;
     stash_buffer merged = {0};
     stash_buffer pairs = {0};
-    for (size_t i = 0; old && stash_value_key_at(&old->metadata, i); i++) {
-        const stash_value *pair = stash_value_key_at(&old->metadata, i);
-        if (pair->kind != STASH_KIND_TEXT || !stash_value_find(metadata, pair->text))
-            stash_buffer_append(&merged, pair, 2 * sizeof *pair);
-    }
-    if (metadata)
-        stash_buffer_append(&merged, metadata->children, 2 * metadata->count * sizeof *metadata);
-    add_pair(&pairs, "metadata", dict_of(&merged));
+    stash_pairs_update(&merged, old ? &old->metadata : NULL);
+    stash_pairs_update(&merged, metadata);
+    add_pair(&pairs, "metadata", stash_container_value(STASH_KIND_DICT, &merged));
     if (!default_field && old) {
         default_field = old->default_field;
         default_pad = old->default_pad;
     }
     if (default_field) {
-        add_pair(
-            &pairs, "default_field",
-            (stash_value){STASH_KIND_TEXT, .count = strlen(default_field), .text = default_field});
+        add_pair(&pairs, "default_field", stash_text_value(stash_text_of(default_field)));
         add_pair(&pairs, "default_pad", (stash_value){STASH_KIND_FLOAT, .real = default_pad});
     }
-    stash_value attributes = dict_of(&pairs);
+    stash_value attributes = stash_container_value(STASH_KIND_DICT, &pairs);
     a->head.size = 0;
     stash_status status = merged.failed || pairs.failed
                               ? stash_fail_memory(err)

@@ -48,7 +48,7 @@ static stash_status compare_sums(const block *blocks, size_t count, stash_error 
     for (const block *b = blocks; b < blocks + count; b++) {
         const stash_chunk *chunk = &b->item->stored.chunk;
         crc = b->start == 0 ? b->crc : stash_crc32_join(crc, b->crc, b->size);
-        if (chunk->codec == STASH_CODEC_NONE && b->start + b->size == chunk->size)
+        if (chunk->codec != STASH_CODEC_DEFLATE && b->start + b->size == chunk->size)
             STASH_TRY(
                 stash_item_blame(b->item, stash_chunk_compare_crc(chunk, crc, b->stamp, err), err));
     }

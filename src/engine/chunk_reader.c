@@ -105,7 +105,7 @@ static stash_status move_window(stash_chunk_reader *reader, uint64_t position, s
     STASH_TRY(reserve(reader, size, err));
     reader->window_start = position;
     reader->window_size = size;
-    if (chunk->codec == STASH_CODEC_NONE) {
+    if (chunk->codec != STASH_CODEC_DEFLATE) {
         STASH_TRY(stash_worker_poll(reader->worker, err));
         return stash_file_read(chunk->file, chunk->offset + position, size, window(reader), err);
     }

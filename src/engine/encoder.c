@@ -60,10 +60,28 @@ static stash_status encode_waiting(stash_encoder *encoder, stash_error *err)
     return encode_round(encoder, encoder->waiting.data, size, err);
 }
 
+static stash_status encode_nibbles(stash_encoder *encoder, const uint8_t *data, size_t size,
+                                   stash_error *err)
+{
+    uint8_t packed[16384];
+    for (const uint8_t *end = data + size; data < end;) {
+        size_t count = 0;
+        for (; data < end && count < sizeof packed; data++) {
+            if (encoder->nibbles)
+                packed[count++] = (uint8_t)((encoder->nibbles & 15) | (unsigned)*data << 4);
+            encoder->nibbles = encoder->nibbles ? 0 : 16U | *data;
+        }
+        STASH_TRY(encode_round(encoder, packed, count, err));
+    }
+    return STASH_OK;
+}
+
 stash_status stash_encode(stash_encoder *encoder, const uint8_t *data, size_t size,
                           stash_error *err)
 {
     stash_buffer *waiting = &encoder->waiting;
+    if (encoder->packs_float4 && encoder->item->type->dtype == STASH_FLOAT4_E2M1FN)
+        return encode_nibbles(encoder, data, size, err);
     if (encoder->collects)
         return stash_buffer_append(waiting, data, size) ? STASH_OK : stash_fail_memory(err);
     for (size_t done = 0, step; done < size; done += step) {

@@ -7,13 +7,15 @@
 
 enum { STASH_ENCODER_BLOCKS = 16 };
 
-/* Set the first five, and leave the rest zero. It keeps the item's data_size and data_crc32. */
+/* Set the first six, and leave the rest zero. It keeps the item's data_size and data_crc32. */
 typedef struct stash_encoder {
     const stash_run *run;
     stash_sink *sink;
     stash_item_frame *item;
     bool needs_crc32;
+    bool packs_float4;
     bool collects;        /* all of the item in `waiting`, for a format that encodes it by itself */
+    unsigned nibbles;     /* 0, or 16 and a value that waits for its neighbour */
     stash_buffer waiting; /* small appends are compressed together */
     stash_buffer blocks[STASH_ENCODER_BLOCKS];
 } stash_encoder;

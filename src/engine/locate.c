@@ -34,6 +34,22 @@ void stash_item_take_stored(stash_item *item, const stash_stored *stored)
         item->row_items *= stored->shape[i];
 }
 
+bool stash_item_may_flatten(const stash_item *item)
+{
+    const stash_stored *stored = &item->stored;
+    return stored->order == STASH_ORDER_ROWS && stored->chunk.codec <= STASH_CODEC_DEFLATE &&
+           !item->crop && item->type == stored->type;
+}
+
+void stash_item_flatten(stash_item *item, uint64_t *count)
+{
+    stash_stored flat = item->stored;
+    *count = item->rows * item->row_items;
+    flat.rank = 1;
+    flat.shape = count;
+    stash_item_take_stored(item, &flat);
+}
+
 static void add_windows(stash_item *item, stash_window *first)
 {
     stash_window *last = first;

@@ -53,6 +53,10 @@ stash_status stash_item_enter(stash_item *item, const stash_reference *reference
  */
 stash_status stash_item_pickle(stash_catalog *catalog, stash_item *item, stash_arena *arena,
                                stash_cursor *bytes, stash_error *err);
+/* Whether a located array's values could as well be read as one long row of them; and making it so.
+ * `count` must last as long as the item. */
+bool stash_item_may_flatten(const stash_item *item);
+void stash_item_flatten(stash_item *item, uint64_t *count);
 void stash_item_take_stored(stash_item *item, const stash_stored *stored);
 /* Adds the item's key to the message of a failure, and passes the status on. */
 stash_status stash_item_blame(const stash_item *item, stash_status status, stash_error *err);

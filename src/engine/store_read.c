@@ -46,7 +46,8 @@ const char *stash_item_codec(const stash_item *item)
     const stash_stored *stored = &item->stored;
     if (stored->chunks)
         return packings[stored->chunks->packing];
-    if (stored->chunk.codec == STASH_CODEC_MEMORY && item->part->format != &stash_format_ark)
+    if (stored->strides ||
+        (stored->chunk.codec == STASH_CODEC_MEMORY && item->part->format != &stash_format_ark))
         return "none";
     static const char *const kaldi[] = {[STASH_KALDI_INTEGERS] = "none",
                                         [STASH_KALDI_CM] = "kaldi-cm",

@@ -12,7 +12,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#define WRITABLE "stash, npy, npz, raw, ark, hdf5 or indexed"
+#define WRITABLE "stash, safetensors, npy, npz, raw, ark, hdf5 or indexed"
 
 static stash_status choose_format(stash_writer *writer, const stash_write_options *options,
                                   stash_error *err)
@@ -32,9 +32,15 @@ static stash_status choose_format(stash_writer *writer, const stash_write_option
     if (!writer->format)
         return stash_fail(err, STASH_INVALID,
                           "%s: its suffix tells no format; give the format " WRITABLE, path);
+    bool is_checkpoint = writer->format->writer && writer->format->writer->is_checkpoint;
+    if (!is_checkpoint &&
+        (options->max_shard_size > 0 || (options->checksums && !writer->format->has_checksums)))
+        return stash_fail(err, STASH_UNSUPPORTED, "%s: %s cannot honour %s; safetensors can", path,
+                          writer->format->name,
+                          options->max_shard_size > 0 ? "max_shard_size" : "checksums");
     if (writer->format == &stash_format_stash)
         return STASH_OK;
-    if (options->max_error != 0 || stash_value_count(options->metadata) > 0)
+    if (options->max_error != 0 || (!is_checkpoint && stash_value_count(options->metadata) > 0))
         return stash_fail(err, STASH_UNSUPPORTED, "%s: %s cannot honour %s; a .stash can", path,
                           writer->format->name, options->max_error != 0 ? "max_error" : "metadata");
     if (!writer->format->writer)
@@ -75,10 +81,21 @@ static stash_status open_old(stash_writer *writer, stash_error *err)
     return STASH_OK;
 }
 
+static stash_status open_output(stash_writer *writer, stash_error *err)
+{
+    writer->output.options = &writer->options;
+    writer->output.may_replace = writer->may_replace;
+    return writer->output.sink.is_open
+               ? STASH_OK
+               : stash_sink_open(&writer->output.sink, writer->io, writer->path, err);
+}
+
 static stash_status claim_target(stash_writer *writer, stash_write_mode mode, stash_error *err)
 {
     /* Staging takes the lock, so what is seen of the target afterwards stays true. */
-    STASH_TRY(stash_sink_open(&writer->output.sink, writer->io, writer->path, err));
+    STASH_TRY(open_output(writer, err));
+    if (writer->format->writer->claim)
+        STASH_TRY(writer->format->writer->claim(&writer->output, err));
     stash_file_info info;
     int failure = writer->io.backend->stat(writer->io.context, writer->path, &info);
     if (failure == ENOENT)
@@ -108,10 +125,17 @@ stash_status stash_writer_describe(stash_writer *writer, const stash_value *meta
                                    const char *default_field, double default_pad, stash_error *err)
 {
     stash_value checked;
-    if (!writer->appender)
+    if (!writer->appender && !writer->format->writer->is_checkpoint)
         return STASH_OK;
     STASH_TRY(check_metadata(writer, metadata, &checked, err));
-    return stash_appender_describe(writer->appender, &checked, default_field, default_pad, err);
+    if (writer->appender)
+        return stash_appender_describe(writer->appender, &checked, default_field, default_pad, err);
+    stash_value kept;
+    if (!stash_value_copy(&kept, &checked, &writer->arena) ||
+        !stash_pairs_update(&writer->pairs, &kept))
+        return stash_fail_memory(err);
+    writer->metadata = stash_container_value(STASH_KIND_DICT, &writer->pairs);
+    return STASH_OK;
 }
 
 static stash_status open_appender(stash_writer *writer, const stash_write_options *options,
@@ -162,12 +186,16 @@ static stash_status set_up(stash_writer *writer, const char *path, const stash_w
     if (writer->format == &stash_format_stash)
         return open_appender(writer, &options, err);
     writer->may_replace = options.mode == STASH_REPLACE;
-    writer->encoder = (stash_encoder){.run = &writer->run,
-                                      .sink = &writer->output.sink,
-                                      .item = &writer->item,
-                                      .needs_crc32 = writer->format->writer->has_crc32,
-                                      .collects = writer->format->writer->put ||
-                                                  writer->format->writer->put_value};
+    writer->encoder = (stash_encoder){
+        .run = &writer->run,
+        .sink = &writer->output.sink,
+        .item = &writer->item,
+        .needs_crc32 = writer->format->writer->has_crc32 || options.checksums,
+        .packs_float4 = writer->format->writer->packs_float4,
+        .collects = writer->format->writer->put || writer->format->writer->put_value};
+    writer->options = options;
+    writer->options.metadata = &writer->metadata;
+    STASH_TRY(stash_writer_describe(writer, options.metadata, NULL, 0, err));
     return claim_target(writer, options.mode, err);
 }
 
@@ -229,8 +257,11 @@ stash_status stash_writer_prepare(stash_writer *writer, stash_error *err)
     const stash_format_writer *format = writer->format->writer;
     if (output->state || writer->appender)
         return STASH_OK;
-    if (!output->sink.is_open)
-        STASH_TRY(stash_sink_open(&output->sink, writer->io, writer->path, err));
+    STASH_TRY(open_output(writer, err));
+    if (writer->adds && format->claim) {
+        writer->options.mode = STASH_APPEND;
+        STASH_TRY(format->claim(output, err));
+    }
     if (writer->adds && !writer->old)
         STASH_TRY(open_old(writer, err));
     output->state = stash_arena_alloc(&output->arena, 1, format->state_size);
@@ -239,6 +270,8 @@ stash_status stash_writer_prepare(stash_writer *writer, stash_error *err)
     if (!writer->adds)
         return STASH_OK;
     output->count = writer->old->count;
+    writer->options.checksums |= writer->old->has_checksums;
+    writer->encoder.needs_crc32 |= writer->options.checksums;
     stash_status status = format->resume(output, writer->old, err);
     /* Going on without the old content would replace it. */
     if (status != STASH_OK)
@@ -272,6 +305,15 @@ stash_status stash_writer_commit(stash_writer *writer, stash_error *err)
     if (writer->adds && !writer->output.state)
         return STASH_OK;
     return stash_writer_settle(writer, publish(writer, err));
+}
+
+stash_status stash_writer_finish(stash_writer *writer, uint64_t *size, stash_error *err)
+{
+    stash_file_info info;
+    STASH_TRY(stash_writer_commit(writer, err));
+    bool is_one_file = writer->io.backend->stat(writer->io.context, writer->path, &info) == 0;
+    *size = is_one_file ? info.size : writer->data_size;
+    return STASH_OK;
 }
 
 stash_status stash_writer_contains(stash_writer *writer, const char *key, size_t key_size,
@@ -312,6 +354,7 @@ void stash_writer_close(stash_writer *writer)
         return;
     drop_output(writer);
     stash_encoder_free(&writer->encoder);
+    stash_buffer_free(&writer->pairs);
     stash_keys_free(&writer->keys);
     stash_arena_free(&writer->item_arena);
     stash_arena_free(&writer->arena);

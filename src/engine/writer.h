@@ -22,6 +22,10 @@ struct stash_writer {
     bool may_replace;         /* the target, at the next commit */
     bool adds;                /* to what the target holds */
     stash_keys keys;
+    stash_write_options options;
+    stash_buffer pairs; /* of the metadata, for a format other than .stash */
+    stash_value metadata;
+    uint64_t data_size; /* of all the arrays that it has been given */
 
     stash_part *old;     /* the target being added to */
     stash_output output; /* its state is NULL until something is written after a commit */
@@ -39,6 +43,14 @@ stash_status stash_writer_check_usable(const stash_writer *writer, stash_error *
 /* Its metadata, and what its records are read as by default. Only a .stash keeps the latter. */
 stash_status stash_writer_describe(stash_writer *writer, const stash_value *metadata,
                                    const char *default_field, double default_pad, stash_error *err);
+/* An array of a known shape, whose bytes come in parts. stash_writer_stream_end ends it. */
+stash_status stash_writer_begin_sized(stash_writer *writer, stash_text key,
+                                      const stash_array *layout, stash_error *err);
+stash_status stash_writer_add_bytes(stash_writer *writer, const void *data, size_t size,
+                                    stash_error *err);
+/* Commits, and gives the size of what it wrote: of the file, or of the tensors in all its shards.
+ */
+stash_status stash_writer_finish(stash_writer *writer, uint64_t *size, stash_error *err);
 /* How many items it has. */
 uint64_t stash_writer_count(const stash_writer *writer);
 /* Makes `output` ready for an item. */

@@ -44,11 +44,15 @@ static stash_status begin_item(stash_writer *writer, const char *key, size_t key
     memcpy(item->shape + is_stream, array->shape, (size_t)array->rank * sizeof *array->shape);
     STASH_TRY(stash_writer_prepare(writer, err));
     STASH_TRY(name_item(writer, key, key_size, err));
+    if (!writer->appender && writer->format->writer->make_room) {
+        (void)stash_shape_bytes(item->shape, item->rank, item->type->size, &item->expected_size);
+        STASH_TRY(writer->format->writer->make_room(&writer->output, item, err));
+    }
     writer->item_start = writer->output.sink.size;
     if (writer->appender)
         STASH_TRY(stash_chunker_begin(&writer->appender->chunker, item->type, item->rank,
                                       item->shape, err));
-    else if (!writer->encoder.collects)
+    else if (writer->format->writer->begin)
         STASH_TRY(writer->format->writer->begin(&writer->output, item, err));
     writer->is_streaming = true;
     return STASH_OK;
@@ -75,6 +79,7 @@ static stash_status count_item(stash_writer *writer, stash_error *err)
     if (writer->appender)
         return stash_appender_end(writer->appender, writer->item.key, writer->is_named, err);
     writer->output.count++;
+    writer->data_size += writer->item.data_size;
     return stash_keys_add(&writer->keys, writer->item.key, &position, &is_new, err);
 }
 
@@ -106,6 +111,7 @@ void stash_writer_stream_cancel(stash_writer *writer)
         return;
     writer->is_streaming = false;
     writer->encoder.waiting.size = 0;
+    writer->encoder.nibbles = 0;
     stash_sink_rewind(&writer->output.sink, writer->item_start);
 }
 
@@ -180,6 +186,19 @@ stash_status stash_writer_stream_begin(stash_writer *writer, const char *key, si
 {
     STASH_TRY(check_state(writer, false, err));
     return drop_item(writer, begin_item(writer, key, key_size, row, true, err));
+}
+
+stash_status stash_writer_begin_sized(stash_writer *writer, stash_text key,
+                                      const stash_array *layout, stash_error *err)
+{
+    STASH_TRY(check_state(writer, false, err));
+    return drop_item(writer, begin_item(writer, key.data, key.size, layout, false, err));
+}
+
+stash_status stash_writer_add_bytes(stash_writer *writer, const void *data, size_t size,
+                                    stash_error *err)
+{
+    return drop_item(writer, encode(writer, data, size, err));
 }
 
 stash_status stash_writer_stream_end(stash_writer *writer, stash_error *err)

@@ -8,6 +8,7 @@
 #include "base/pool.h"
 #include "base/value.h"
 #include "codecs/npy_header.h"
+#include "codecs/pickle.h"
 #include "containers/sealed.h"
 #include "io/file.h"
 #include "io/sink.h"
@@ -168,6 +169,7 @@ typedef struct stash_part {
         identity; /* if not 0: its items only ever grow in number, for as long as it has this */
     const stash_repeat *repeats;
     const stash_error *unlisted; /* damage beyond the items listed, which may hide more; or NULL */
+    bool has_checksums;          /* on every value, though its format need not */
     bool is_numbered;            /* its items have no keys, and take their positions in the Store */
     void *state;
 } stash_part;
@@ -237,14 +239,17 @@ typedef struct stash_item_frame {
     int rank;
     uint64_t shape[STASH_MAX_RANK];
     stash_codec codec;
-    int method;         /* from 1, among the format's own codecs */
-    uint64_t data_size; /* decoded */
+    int method;             /* from 1, among the format's own codecs */
+    uint64_t expected_size; /* of its data, if that is known at its start */
+    uint64_t data_size;     /* decoded */
     uint32_t data_crc32;
 } stash_item_frame;
 
 /* One staged file. The engine encodes each item's data and writes it between begin and end. */
 typedef struct stash_output {
     stash_sink sink;
+    const stash_write_options *options; /* whose metadata is all that was given so far */
+    bool may_replace;
     size_t count; /* of its items, those kept from before included */
     stash_arena arena;
     void *state; /* zeroed, of the format's state_size */
@@ -255,9 +260,15 @@ typedef struct stash_format_writer {
     bool has_keys;
     bool has_crc32;
     bool may_deflate;
+    bool packs_float4;
+    bool is_checkpoint;         /* it takes metadata, shards and checksums */
     const char *const *methods; /* the names of its own codecs; NULL ends it */
     /* Copies in what the target already holds, which is opened as `old`. */
     stash_status (*resume)(stash_output *output, stash_part *old, stash_error *err);
+    /* These two may be NULL. One looks at the target before anything is written; the other comes
+     * before begin, and may change the sink for another. */
+    stash_status (*claim)(stash_output *output, stash_error *err);
+    stash_status (*make_room)(stash_output *output, const stash_item_frame *item, stash_error *err);
     /* Writes nothing if it refuses the item. The engine may rewind the sink to drop one begun. */
     stash_status (*begin)(stash_output *output, const stash_item_frame *item, stash_error *err);
     stash_status (*end)(stash_output *output, const stash_item_frame *item, stash_error *err);
@@ -284,6 +295,7 @@ struct stash_format {
     const char *indexes_suffix;
     bool only_by_name; /* passed over in a folder */
     bool has_checksums;
+    bool has_extras; /* its items that are no arrays are notes, which may be left behind */
     /* Whether a file of this name stands for all the data in its folder. May be NULL. */
     bool (*leads_folder)(const char *path);
     /* The key that another name for an item stands for. May be NULL. */
@@ -305,6 +317,11 @@ struct stash_format {
     const stash_format_writer *writer;
 };
 
+static inline bool stash_part_has_checksums(const stash_part *part)
+{
+    return part->has_checksums || part->format->has_checksums;
+}
+
 /* ---- The list (list.c) ---- */
 
 extern const stash_format stash_format_npy, stash_format_npz, stash_format_safetensors,
@@ -313,7 +330,7 @@ extern const stash_format stash_format_npy, stash_format_npz, stash_format_safet
     stash_format_f16bin, stash_format_bin, stash_format_offline_ivf, stash_format_raw,
     stash_format_llc, stash_format_lca, stash_format_ark, stash_format_scp, stash_format_hdf5,
     stash_format_lhotse, stash_format_tar, stash_format_stash, stash_format_indexed,
-    stash_format_pickle;
+    stash_format_pickle, stash_format_torch;
 
 /* By its name or one of its suffixes, with or without the dot. */
 stash_status stash_format_named(const char *name, const stash_format **format, stash_error *err);
@@ -351,6 +368,9 @@ stash_status stash_part_search(const stash_part *part, stash_text key, uint64_t 
                                size_t *index, bool *is_there, stash_error *err);
 /* Makes `value` a leaf with a copy of this. */
 bool stash_value_set_leaf(stash_value *value, stash_arena *arena, const stash_leaf *leaf);
+/* An array that lies in memory, in the pickle at `offset`. */
+stash_stored stash_stored_pickled(const stash_pickled_array *array, stash_file *file,
+                                  uint64_t offset);
 /* A pickle in memory as a tree whose arrays are leaves there. `size` is cut to the pickle's own. */
 stash_status stash_locate_pickle(stash_file *file, uint64_t offset, const uint8_t *bytes,
                                  size_t *size, const char *field, stash_arena *arena,

@@ -13,18 +13,6 @@ typedef struct builder {
     stash_sink index;
 } builder;
 
-static stash_value text_value(const char *text)
-{
-    return (stash_value){STASH_KIND_TEXT, .count = strlen(text), .text = text};
-}
-
-static stash_value values_in(stash_kind kind, const stash_buffer *values)
-{
-    return (stash_value){kind,
-                         .count = values->size / sizeof(stash_value) >> (kind == STASH_KIND_DICT),
-                         .children = (stash_value *)values->data};
-}
-
 static bool add_offset(builder *b, uint64_t offset)
 {
     return stash_buffer_append(&b->offsets,
@@ -53,12 +41,14 @@ static stash_status write_index(builder *b, stash_io io, const char *data_path, 
                                 stash_arena *arena, stash_error *err)
 {
     static const stash_type object = {STASH_OPAQUE, 8, "|O"};
-    stash_value members[4] = {text_value("offsets"), values_in(STASH_KIND_LIST, &b->offsets)};
+    stash_value members[4] = {stash_text_value(stash_text_of("offsets")),
+                              stash_container_value(STASH_KIND_LIST, &b->offsets)};
     size_t count = 1;
     if (b->ids.size > 0 || surplus > 0) {
-        members[2] = text_value(surplus > 0 ? STASH_INDEXED_SURPLUS : "id2pos");
+        members[2] =
+            stash_text_value(stash_text_of(surplus > 0 ? STASH_INDEXED_SURPLUS : "id2pos"));
         members[3] = surplus > 0 ? (stash_value){STASH_KIND_INT, .integer = (int64_t)surplus}
-                                 : values_in(STASH_KIND_DICT, &b->ids);
+                                 : stash_container_value(STASH_KIND_DICT, &b->ids);
         count++;
     }
     stash_value element_and_shape[] = {{STASH_KIND_DICT, .count = count, .children = members},

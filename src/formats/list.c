@@ -14,7 +14,7 @@ static const stash_format *const formats[] = {
     &stash_format_scp,         &stash_format_hdf5,
     &stash_format_lhotse,      &stash_format_tar,
     &stash_format_stash,       &stash_format_indexed,
-    &stash_format_pickle,
+    &stash_format_pickle,      &stash_format_torch,
 };
 
 static bool has_suffix(const stash_format *format, const char *path)

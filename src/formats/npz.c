@@ -2,7 +2,6 @@
  * is an item of bytes. Opening reads only the directory. */
 #include "formats/format.h"
 
-#include "base/limits.h"
 #include "codecs/deflate.h"
 #include "containers/zip.h"
 #include "io/paths.h"
@@ -61,26 +60,6 @@ static stash_status npz_open(stash_part *part, const stash_probe *probe, stash_e
         status = list_members(part, &directory, err);
     stash_buffer_free(&directory.entries);
     return status;
-}
-
-static stash_status check_member(const stash_zip_member *zip, const stash_file *file,
-                                 stash_error *err)
-{
-    bool is_deflated = zip->method == STASH_ZIP_DEFLATED;
-    if (zip->encrypted || (!is_deflated && zip->method != STASH_ZIP_STORED))
-        return stash_fail(err, STASH_UNSUPPORTED,
-                          "%s: the member is encrypted, or neither stored nor deflated (method %u)",
-                          file->path, zip->method);
-    if (!stash_fits(zip->header_offset, STASH_ZIP_LOCAL_SIZE, file->size) ||
-        zip->stored_size > file->size ||
-        (is_deflated ? zip->size / STASH_DEFLATE_MOST_RATIO > zip->stored_size
-                     : zip->size != zip->stored_size))
-        return stash_fail(err, STASH_CORRUPT,
-                          "%s: damaged zip archive: %" PRIu64 " bytes at byte %" PRIu64
-                          " cannot hold a member of %" PRIu64,
-                          file->path, zip->stored_size, zip->header_offset, zip->size);
-    return is_deflated ? stash_check_limit(STASH_LIMIT_CHUNK, zip->size, file->path, err)
-                       : STASH_OK;
 }
 
 static stash_status fetch_more(const stash_part *part, stash_locator *locator, uint64_t size,
@@ -148,7 +127,7 @@ static stash_status npz_locate(const stash_part *part, stash_locator *locator, s
     const stash_zip_member *zip = &member->zip;
     stash_file *file = part->file;
     if (!locator->fetched) {
-        STASH_TRY(check_member(zip, file, err));
+        STASH_TRY(stash_zip_check_member(zip, file, err));
         locator->fetch_offset = zip->header_offset;
         return fetch_more(part, locator, zip->name.size + FIRST_FETCH, err);
     }

@@ -1,5 +1,5 @@
 /* A file that is one pickle; and the arrays of any pickle, as leaves. */
-#include "codecs/pickle.h"
+
 #include "formats/format.h"
 
 typedef struct origin {
@@ -8,20 +8,27 @@ typedef struct origin {
     stash_arena *arena;
 } origin;
 
+stash_stored stash_stored_pickled(const stash_pickled_array *array, stash_file *file,
+                                  uint64_t offset)
+{
+    stash_stored found = {.type = array->type,
+                          .rank = array->rank,
+                          .shape = array->shape,
+                          .chunk = {file, offset, .codec = STASH_CODEC_MEMORY},
+                          .is_bytes = array->is_bytes,
+                          .detail = array->data,
+                          .strides = array->strides};
+    (void)stash_shape_bytes(array->shape, array->rank, array->type->size, &found.chunk.stored_size);
+    return found;
+}
+
 static bool make_leaf(void *context, const stash_pickled_array *array, const stash_error *refusal,
                       stash_value *value)
 {
     const origin *o = context;
     if (!array)
         return stash_value_set_leaf(value, o->arena, &(stash_leaf){.refusal = refusal});
-    stash_stored found = {.type = array->type,
-                          .rank = array->rank,
-                          .shape = array->shape,
-                          .chunk = {o->file, o->offset, .codec = STASH_CODEC_MEMORY},
-                          .is_bytes = array->is_bytes,
-                          .detail = array->data,
-                          .strides = array->strides};
-    (void)stash_shape_bytes(array->shape, array->rank, array->type->size, &found.chunk.stored_size);
+    stash_stored found = stash_stored_pickled(array, o->file, o->offset);
     return stash_value_set_leaf(value, o->arena, &(stash_leaf){.found = &found});
 }
 

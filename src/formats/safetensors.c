@@ -1,20 +1,16 @@
 /* safetensors: a uint64 N, N bytes of JSON, then the tensors' bytes with no gap or surplus. It
  * accepts and refuses what huggingface/safetensors 0.8 does; as there, the last of two tensors with
  * one name stands. Items come in the order of their bytes. */
-#include "formats/format.h"
+#include "formats/safetensors.h"
 
 #include "base/json.h"
 #include "base/limits.h"
 
 #include <stdlib.h>
 
-enum { LEAD_SIZE = 8 };
+enum { LEAD_SIZE = STASH_SAFETENSORS_LEAD };
 
-static const struct kind {
-    const char *name;
-    stash_dtype dtype;
-    unsigned bits;
-} kinds[] = {
+static const stash_tensor_kind kinds[] = {
     {"F32", STASH_FLOAT32, 32},
     {"BF16", STASH_BFLOAT16, 16},
     {"F16", STASH_FLOAT16, 16},
@@ -39,23 +35,13 @@ static const struct kind {
     {"F6_E3M2", STASH_FLOAT6_E3M2_PACKED, 6},
 };
 
-typedef struct tensor {
-    const struct kind *kind;
-    uint64_t begin;
-    uint64_t end;
-    uint64_t elements;
-    bool overflows;
-    bool is_repeated;
-    size_t rank; /* only the first STASH_MAX_RANK extents are kept */
-    const uint64_t *shape;
-    size_t name; /* its place in the header */
-} tensor;
-
-typedef struct checkpoint {
-    stash_buffer tensors;
-    uint64_t data_start;
-    bool packed_float4;
-} checkpoint;
+const stash_tensor_kind *stash_tensor_kind_of(stash_dtype dtype)
+{
+    for (size_t i = 0; i < STASH_COUNT_OF(kinds); i++)
+        if (kinds[i].dtype == (dtype == STASH_FLOAT4_E2M1FN_X2 ? STASH_FLOAT4_E2M1FN : dtype))
+            return &kinds[i];
+    return NULL;
+}
 
 typedef struct parser {
     stash_json json;
@@ -89,7 +75,7 @@ static bool refuse(parser *p, stash_text name, const char *fault)
                                                  p->json.path, STASH_SHOW(name), fault));
 }
 
-static void parse_dtype(parser *p, stash_text name, tensor *t)
+static void parse_dtype(parser *p, stash_text name, stash_tensor *t)
 {
     stash_text text;
     if (!stash_json_string(&p->json, &text))
@@ -103,7 +89,7 @@ static void parse_dtype(parser *p, stash_text name, tensor *t)
     }
 }
 
-static void parse_shape(parser *p, stash_text name, tensor *t)
+static void parse_shape(parser *p, stash_text name, stash_tensor *t)
 {
     uint64_t shape[STASH_MAX_RANK];
     uint64_t extent;
@@ -121,7 +107,7 @@ static void parse_shape(parser *p, stash_text name, tensor *t)
         stash_json_check(&p->json, stash_fail_memory(p->json.err));
 }
 
-static void parse_offsets(parser *p, stash_text name, tensor *t)
+static void parse_offsets(parser *p, stash_text name, stash_tensor *t)
 {
     stash_json *json = &p->json;
     if (!stash_json_enter(json, '[') || !stash_json_element(json) ||
@@ -130,11 +116,11 @@ static void parse_offsets(parser *p, stash_text name, tensor *t)
         refuse(p, name, "does not have two data_offsets");
 }
 
-static void parse_fields(parser *p, stash_text name, tensor *t)
+static void parse_fields(parser *p, stash_text name, stash_tensor *t)
 {
     static const struct {
         const char *name;
-        void (*parse)(parser *p, stash_text name, tensor *t);
+        void (*parse)(parser *p, stash_text name, stash_tensor *t);
     } fields[] = {{"dtype", parse_dtype}, {"shape", parse_shape}, {"data_offsets", parse_offsets}};
     unsigned seen = 0;
     stash_text field;
@@ -158,7 +144,7 @@ static void parse_fields(parser *p, stash_text name, tensor *t)
 
 static stash_status add_tensor(parser *p, stash_text name, stash_error *err)
 {
-    tensor t = {0};
+    stash_tensor t = {0};
     bool is_new;
     STASH_TRY(stash_check_limit(STASH_LIMIT_KEY, name.size, p->json.path, err));
     parse_fields(p, name, &t);
@@ -167,7 +153,7 @@ static stash_status add_tensor(parser *p, stash_text name, stash_error *err)
     if (is_new)
         return stash_buffer_append(p->tensors, &t, sizeof t) ? STASH_OK : stash_fail_memory(err);
     t.is_repeated = true;
-    ((tensor *)p->tensors->data)[t.name] = t;
+    ((stash_tensor *)p->tensors->data)[t.name] = t;
     return STASH_OK;
 }
 
@@ -204,14 +190,14 @@ static stash_status parse_header(parser *p, stash_error *err)
 
 static int compare_tensors(const void *a, const void *b)
 {
-    const tensor *x = a;
-    const tensor *y = b;
+    const stash_tensor *x = a;
+    const stash_tensor *y = b;
     if (x->begin != y->begin)
         return stash_compare(x->begin, y->begin);
     return x->end != y->end ? stash_compare(x->end, y->end) : stash_compare(x->name, y->name);
 }
 
-static stash_status check_tensor(const tensor *t, stash_text name, uint64_t expected_begin,
+static stash_status check_tensor(const stash_tensor *t, stash_text name, uint64_t expected_begin,
                                  const char *path, stash_error *err)
 {
     uint64_t bits;
@@ -235,7 +221,7 @@ static stash_status check_tensor(const tensor *t, stash_text name, uint64_t expe
 
 static stash_status list_tensors(parser *p, uint64_t data_size, stash_error *err)
 {
-    tensor *tensors = (tensor *)p->tensors->data;
+    stash_tensor *tensors = (stash_tensor *)p->tensors->data;
     size_t count = p->names.count;
     if (count > 1)
         qsort(tensors, count, sizeof *tensors, compare_tensors);
@@ -257,13 +243,36 @@ static stash_status list_tensors(parser *p, uint64_t data_size, stash_error *err
 /* The hole that a repeated name leaves is a puzzle without this. */
 static void mention_repeat(const parser *p, stash_error *err)
 {
-    const tensor *tensors = (const tensor *)p->tensors->data;
+    const stash_tensor *tensors = (const stash_tensor *)p->tensors->data;
     for (size_t i = 0; i < p->tensors->size / sizeof *tensors; i++) {
         if (tensors[i].is_repeated) {
             stash_error_append(err, " (the name \"%.*s\" is repeated)",
                                STASH_SHOW(stash_keys_at(&p->names, tensors[i].name)));
             return;
         }
+    }
+}
+
+/* They are no part of the metadata that users see, and so are never copied to another file. */
+static void take_checksums(stash_part *part)
+{
+    const stash_checkpoint *state = part->state;
+    stash_value *dict = &part->metadata;
+    stash_value *entry = (stash_value *)stash_value_find(dict, STASH_CHECKSUMS_KEY);
+    if (!entry)
+        return;
+    stash_text text = stash_value_as_text(entry);
+    memmove(entry - 1, entry + 1,
+            (size_t)(dict->children + 2 * dict->count-- - entry - 1) * sizeof *entry);
+    size_t digits = strcspn(text.data, ":");
+    uint64_t number;
+    part->has_checksums = text.size == digits + 1 + 8 * part->count &&
+                          stash_text_to_u64((stash_text){text.data, digits}, 10, &number) &&
+                          number == state->data_start;
+    for (size_t i = 0; part->has_checksums && i < part->count; i++) {
+        bool is_hex =
+            stash_text_to_u64((stash_text){text.data + digits + 1 + 8 * i, 8}, 16, &number);
+        ((stash_tensor *)state->tensors.data)[i].crc32 = is_hex ? (uint32_t)number : UINT32_MAX;
     }
 }
 
@@ -280,7 +289,7 @@ static stash_status safetensors_open(stash_part *part, const stash_probe *probe,
                           " bytes, but claims a header of %" PRIu64,
                           probe->path, probe->size, size);
     STASH_TRY(stash_check_limit(STASH_LIMIT_HEADER, size, probe->path, err));
-    checkpoint *state = stash_arena_alloc(&part->arena, 1, sizeof *state);
+    stash_checkpoint *state = stash_arena_alloc(&part->arena, 1, sizeof *state);
     if (!state)
         return stash_fail_memory(err);
     part->state = state;
@@ -296,6 +305,8 @@ static stash_status safetensors_open(stash_part *part, const stash_probe *probe,
     }
     if (status == STASH_OK)
         status = list_tensors(&p, probe->size - state->data_start, err);
+    if (status == STASH_OK)
+        take_checksums(part);
     if (status == STASH_CORRUPT)
         mention_repeat(&p, err);
     stash_keys_free(&p.names);
@@ -306,8 +317,8 @@ static stash_status safetensors_open(stash_part *part, const stash_probe *probe,
 static stash_status safetensors_locate(const stash_part *part, stash_locator *locator,
                                        stash_error *err)
 {
-    const checkpoint *state = part->state;
-    const tensor *t = (const tensor *)state->tensors.data + locator->index;
+    const stash_checkpoint *state = part->state;
+    stash_tensor *t = (stash_tensor *)state->tensors.data + locator->index;
     const char *path = part->file->path;
     STASH_TRY(stash_check_limit(STASH_LIMIT_RANK, t->rank, path, err));
     stash_dtype dtype = t->kind->dtype;
@@ -331,6 +342,8 @@ static stash_status safetensors_locate(const stash_part *part, stash_locator *lo
     STASH_TRY(stash_stored_plain(&locator->found, locator->arena, part->file,
                                  state->data_start + t->begin, size, stash_type_of(dtype), rank,
                                  shape, err));
+    locator->found.chunk.crc32 = t->crc32;
+    locator->found.chunk.checked = part->has_checksums ? &t->checked : NULL;
     if (dtype == STASH_FLOAT4_E2M1FN)
         locator->found.order = STASH_ORDER_NIBBLES;
     return STASH_OK;
@@ -338,7 +351,7 @@ static stash_status safetensors_locate(const stash_part *part, stash_locator *lo
 
 static void safetensors_close(stash_part *part)
 {
-    checkpoint *state = part->state;
+    stash_checkpoint *state = part->state;
     if (state)
         stash_buffer_free(&state->tensors);
 }
@@ -348,4 +361,5 @@ const stash_format stash_format_safetensors = {.name = "safetensors",
                                                .bid = safetensors_bid,
                                                .open = safetensors_open,
                                                .locate = safetensors_locate,
-                                               .close = safetensors_close};
+                                               .close = safetensors_close,
+                                               .writer = &stash_safetensors_writer};

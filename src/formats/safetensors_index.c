@@ -81,11 +81,15 @@ static stash_status index_locate(const stash_part *part, stash_locator *locator,
 {
     const shard_map *map = part->state;
     size_t shard = ((const size_t *)map->shard_of.data)[locator->index];
+    const char *path = stash_keys_at(&map->shards, shard).data;
+    /* Older checkpoints have the same index over torch's files. */
+    bool is_torch = stash_text_ends(stash_text_of(path), ".bin");
     locator->answer = STASH_REFER;
-    locator->reference = (stash_reference){.path = stash_keys_at(&map->shards, shard).data,
+    locator->reference = (stash_reference){.path = path,
                                            .is_beside = true,
                                            .key = stash_keys_at(&part->keys, locator->index),
-                                           .hints.format = &stash_format_safetensors};
+                                           .hints.format = is_torch ? &stash_format_torch
+                                                                    : &stash_format_safetensors};
     return STASH_OK;
 }
 

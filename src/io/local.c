@@ -230,6 +230,8 @@ const stash_backend *stash_backend_local(void)
         .extend = stash_local_extend,
         .remove = stash_local_remove,
         .make_folder = stash_local_make_folder,
+        .read_staged = stash_local_read_staged,
+        .retarget = stash_local_retarget,
     };
     return &local;
 }

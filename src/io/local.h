@@ -18,6 +18,9 @@ void stash_local_discard(void *context, stash_handle staged);
 
 int stash_local_extend(void *context, const char *path, stash_handle *staged, uint64_t *size);
 int stash_local_remove(void *context, const char *path);
+int64_t stash_local_read_staged(void *context, stash_handle staged, uint64_t offset, void *out,
+                                size_t size);
+int stash_local_retarget(void *context, stash_handle staged, const char *path);
 int stash_local_make_folder(void *context, const char *path);
 /* Where its bytes are now, for a library that takes only paths. */
 const char *stash_local_staged_path(stash_handle staged);

@@ -102,6 +102,36 @@ stash_status stash_sink_patch(stash_sink *sink, uint64_t offset, const void *dat
     return write_at(sink, stash_min(offset, flushed), data, on_disk, err);
 }
 
+stash_status stash_sink_read(stash_sink *sink, uint64_t offset, size_t size, void *out,
+                             stash_error *err)
+{
+    const stash_backend *backend = sink->io.backend;
+    uint64_t flushed = sink->size - sink->pending.size;
+    size_t on_disk = offset < flushed ? stash_min(size, flushed - offset) : 0;
+    if (on_disk < size)
+        memcpy((uint8_t *)out + on_disk, sink->pending.data + (offset + on_disk - flushed),
+               size - on_disk);
+    for (size_t done = 0; done < on_disk;) {
+        int64_t got = backend->read_staged
+                          ? backend->read_staged(sink->io.context, sink->handle, offset + done,
+                                                 (uint8_t *)out + done, on_disk - done)
+                          : -ENOTSUP;
+        if (got <= 0)
+            return stash_fail_os(err, got < 0 ? (int)-got : EIO, sink->path, "write");
+        done += (size_t)got;
+    }
+    return STASH_OK;
+}
+
+stash_status stash_sink_retarget(stash_sink *sink, const char *path, stash_error *err)
+{
+    const stash_backend *backend = sink->io.backend;
+    sink->path = path;
+    int failure =
+        backend->retarget ? backend->retarget(sink->io.context, sink->handle, path) : ENOTSUP;
+    return failure == 0 ? STASH_OK : stash_fail_os(err, failure, path, "write");
+}
+
 void stash_sink_rewind(stash_sink *sink, uint64_t size)
 {
     sink->pending.size -= stash_min(sink->pending.size, sink->size - size);

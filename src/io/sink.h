@@ -26,6 +26,11 @@ stash_status stash_sink_copy(stash_sink *sink, stash_file *file, uint64_t offset
 /* Overwrites bytes written before. */
 stash_status stash_sink_patch(stash_sink *sink, uint64_t offset, const void *data, size_t size,
                               stash_error *err);
+/* Bytes written before. */
+stash_status stash_sink_read(stash_sink *sink, uint64_t offset, size_t size, void *out,
+                             stash_error *err);
+/* Has it published at another path in the same folder, which it borrows. */
+stash_status stash_sink_retarget(stash_sink *sink, const char *path, stash_error *err);
 /* Forgets everything from `size` on. */
 void stash_sink_rewind(stash_sink *sink, uint64_t size);
 stash_status stash_sink_flush(stash_sink *sink, stash_error *err);

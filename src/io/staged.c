@@ -105,9 +105,8 @@ static int open_locked(void *context, const char *path, bool is_in_place, stash_
 
     int failure = choose_names(file, path);
     for (int tries = 0; tries == 0 ? failure == 0 : failure == EAGAIN && tries < 8; tries++) {
-        int fd =
-            open(is_in_place ? file->target : file->temporary,
-                 O_WRONLY | O_CREAT | O_CLOEXEC | (is_in_place ? O_NONBLOCK : O_NOFOLLOW), 0666);
+        int fd = open(is_in_place ? file->target : file->temporary,
+                      O_RDWR | O_CREAT | O_CLOEXEC | (is_in_place ? O_NONBLOCK : O_NOFOLLOW), 0666);
         failure = fd < 0 ? errno : 0;
         set_descriptor(file, fd);
         if (failure == 0)
@@ -170,7 +169,24 @@ int64_t stash_local_write(void *context, stash_handle staged, uint64_t offset, c
     do
         written = pwrite(file->fd, data, size, (off_t)offset);
     while (written < 0 && errno == EINTR);
+    /* The disk starts on large writes at once, which leaves little for the sync to wait for. */
+    if (written >= 1 << 19)
+        (void)sync_file_range(file->fd, (off_t)offset, written, SYNC_FILE_RANGE_WRITE);
     return written < 0 ? -errno : written;
+}
+
+int64_t stash_local_read_staged(void *context, stash_handle staged, uint64_t offset, void *out,
+                                size_t size)
+{
+    ssize_t got = pread(((const staged_file *)staged.pointer)->fd, out, size, (off_t)offset);
+    return got < 0 ? -errno : got;
+}
+
+int stash_local_retarget(void *context, stash_handle staged, const char *path)
+{
+    staged_file *file = staged.pointer;
+    /* A link there is replaced, since what it points to may be on another filesystem. */
+    return snprintf(file->target, PATH_MAX, "%s", path) < PATH_MAX ? 0 : ENAMETOOLONG;
 }
 
 int stash_local_truncate(void *context, stash_handle staged, uint64_t size)
@@ -190,11 +206,22 @@ static int sync_folder(const staged_file *file)
     return failure;
 }
 
+/* Whether a staged file will be published there, by way of a link or not. */
+static bool is_target(const char *path)
+{
+    stash_lock(STASH_LOCK_STAGED);
+    const staged_file *file = all_staged;
+    while (file && (file->fd < 0 || strcmp(file->target, path) != 0))
+        file = file->next;
+    stash_unlock(STASH_LOCK_STAGED);
+    return file != NULL;
+}
+
 int stash_local_remove(void *context, const char *path)
 {
     staged_file names;
     int failure = choose_names(&names, path);
-    if (failure == 0 && unlink(names.target) != 0)
+    if (failure == 0 && unlink(is_target(names.target) ? names.target : path) != 0)
         return errno == ENOENT ? 0 : errno;
     return failure == 0 ? sync_folder(&names) : failure;
 }

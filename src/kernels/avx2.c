@@ -239,6 +239,17 @@ static AVX2 void FLOAT16_from_float32(void *out, const void *in, size_t count)
     from_float32(out, in, count, STASH_FLOAT16, narrow_to_half);
 }
 
+static AVX2 void add_scaled(float *sums, const float *values, float weight, size_t count,
+                            bool starts)
+{
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        __m256 term = _mm256_mul_ps(_mm256_set1_ps(weight), _mm256_loadu_ps(values + i));
+        _mm256_storeu_ps(sums + i, starts ? term : _mm256_add_ps(_mm256_loadu_ps(sums + i), term));
+    }
+    scalar.add_scaled(sums + i, values + i, weight, count - i, starts);
+}
+
 static AVX2 void BFLOAT16_from_float32(void *out, const void *in, size_t count)
 {
     from_float32(out, in, count, STASH_BFLOAT16, narrow_to_bfloat);
@@ -273,6 +284,7 @@ bool stash_kernels_fill_avx2(stash_kernels *kernels)
     stash_kernels_fill_scalar(&scalar);
     kernels->tier = "avx2";
     kernels->stream_copy = stream_copy;
+    kernels->add_scaled = add_scaled;
     if (__builtin_cpu_supports("bmi2")) {
         kernels->parse_lanes = stash_lanes_parse_avx2;
         kernels->rebuild_lanes = stash_lanes_rebuild_avx2;

@@ -31,6 +31,8 @@ typedef struct stash_kernels {
     /* These write past the CPU's caches, for a result too large to stay in them. */
     stash_kernel stream_copy;                          /* of `count` bytes */
     stash_kernel stream_to_float32[STASH_NUMERIC_END]; /* may be NULL */
+    /* Adds weight * values to the sums, rounding each product. With `starts`, it sets them. */
+    void (*add_scaled)(float *sums, const float *values, float weight, size_t count, bool starts);
     /* Goes on from the CRC of the bytes before, which is 0 for none. */
     uint32_t (*crc32c)(uint32_t crc, const void *data, size_t size);
     /* NULL where there is no SIMD; see grid.h. */

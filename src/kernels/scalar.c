@@ -124,9 +124,15 @@ static void copy(void *out, const void *in, size_t count)
     memcpy(out, in, count);
 }
 
+static void add_scaled(float *sums, const float *values, float weight, size_t count, bool starts)
+{
+    for (size_t i = 0; i < count; i++)
+        sums[i] = starts ? weight * values[i] : sums[i] + weight * values[i];
+}
+
 void stash_kernels_fill_scalar(stash_kernels *kernels)
 {
-    *kernels = (stash_kernels){.tier = "scalar", .stream_copy = copy};
+    *kernels = (stash_kernels){.tier = "scalar", .stream_copy = copy, .add_scaled = add_scaled};
     INTEGERS(FILL_INTEGER)
     FLOATS(FILL_FLOAT)
     kernels->to_float64[STASH_FLOAT16] = FLOAT16_to_float64;

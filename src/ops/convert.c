@@ -3,7 +3,9 @@
 #include "base/limits.h"
 #include "engine/input.h"
 #include "engine/writer.h"
+#include "ops/choice.h"
 #include "ops/compare.h"
+#include "ops/narrow.h"
 #include "ops/sweep.h"
 
 #include <math.h>
@@ -18,11 +20,14 @@ typedef struct converter {
     stash_sink manifest;
     bool joins; /* the items are blocks of rows of the target's one array */
     bool is_streaming;
+    bool resumes;
     uint64_t present; /* items that the target had already */
+    uint64_t extras_read;
     uint64_t cast;
     uint64_t overflows;
     stash_report report;
     stash_buffer skipped;
+    stash_buffer left_out;
     stash_arena scratch; /* for one key */
 } converter;
 
@@ -80,8 +85,7 @@ static stash_status check_same_job(converter *c, size_t position, stash_text key
     return status;
 }
 
-static stash_status is_missing(stash_sweep *sweep, size_t position, bool *is_wanted,
-                               stash_error *err)
+static stash_status wants(stash_sweep *sweep, size_t position, bool *is_wanted, stash_error *err)
 {
     converter *c = (converter *)sweep;
     stash_text key;
@@ -89,24 +93,20 @@ static stash_status is_missing(stash_sweep *sweep, size_t position, bool *is_wan
     /* Reading the item will meet the same damage, and deal with it. */
     if (key_of(c, position, &key, NULL) != STASH_OK)
         return STASH_OK;
+    *is_wanted = stash_filter_takes(&c->options.keys, key);
+    if (!*is_wanted || !c->resumes)
+        return STASH_OK;
     STASH_TRY(stash_writer_contains(c->writer, key.data, key.size, &is_there, err));
     *is_wanted = !is_there;
     return is_there && c->present++ == 0 ? check_same_job(c, position, key, err) : STASH_OK;
 }
 
-static uint64_t count_infinite(const stash_array *array)
+static stash_status leave_out(converter *c, size_t position, stash_error *err)
 {
-    uint64_t found = 0;
-    double values[512];
-    size_t count = stash_is_float(array->dtype) ? array->bytes / array->item_size : 0;
-    for (size_t at = 0; at < count; at += STASH_COUNT_OF(values)) {
-        size_t size = stash_min(STASH_COUNT_OF(values), count - at);
-        stash_cast_with(stash_kernels_get(), values, STASH_FLOAT64,
-                        (const uint8_t *)array->data + at * array->item_size, array->dtype, size);
-        for (size_t i = 0; i < size; i++)
-            found += isfinite(values[i]) ? 0U : 1U;
-    }
-    return found;
+    stash_text key;
+    STASH_TRY(key_of(c, position, &key, err));
+    stash_report_list_add(&c->report, &c->left_out, key);
+    return STASH_OK;
 }
 
 /* Leaves `cast` zeroed if the array is to stay as it is. */
@@ -129,11 +129,9 @@ static stash_status cast_array(converter *c, const stash_array *array, stash_arr
     stash_result result;
     STASH_TRY(
         stash_result_begin(&result, &request, stash_type_of(to), array->rank, array->shape, err));
-    stash_cast_with(stash_kernels_get(), result.data, to, array->data, from, count);
-    STASH_TRY(stash_result_end(&result, STASH_OK, cast));
-    uint64_t infinite = count_infinite(cast);
-    c->overflows += infinite > 0 ? infinite - stash_min(infinite, count_infinite(array)) : 0;
-    return STASH_OK;
+    stash_run run = {c->writer->run.threads};
+    return stash_result_end(
+        &result, stash_narrow_all(&run, result.data, to, array, &c->overflows, err), cast);
 }
 
 static stash_status prepare(stash_sweep *sweep, stash_call *call, const stash_outline *items,
@@ -179,6 +177,11 @@ static stash_status take(stash_sweep *sweep, size_t position, const stash_value 
 {
     converter *c = (converter *)sweep;
     stash_text key;
+    if (item->kind != STASH_KIND_ARRAY && !stash_writer_takes_records(c->writer) &&
+        stash_is_extra(sweep->store, position, NULL)) {
+        c->extras_read++;
+        return leave_out(c, position, err);
+    }
     if (c->joins && sweep->store->count > 1 && item->kind == STASH_KIND_ARRAY)
         return item->array->rank > 0 && item->array->shape[0] == 0
                    ? STASH_OK
@@ -187,16 +190,32 @@ static stash_status take(stash_sweep *sweep, size_t position, const stash_value 
     return stash_writer_put_value(c->writer, key.data, key.size, item, err);
 }
 
-static stash_status take_block(stash_sweep *sweep, size_t position, const stash_item *item,
-                               const stash_array *block, uint64_t end, stash_error *err)
+static stash_status append_values(converter *c, size_t position, const stash_array *layout,
+                                  const stash_array *block, stash_error *err)
+{
+    if (!c->is_streaming) {
+        stash_text key;
+        stash_array whole = {.type_name = block->type_name, .rank = layout->rank};
+        memcpy(whole.shape, layout->shape, sizeof whole.shape);
+        STASH_TRY(name_of(c, position, &key, err));
+        STASH_TRY(stash_writer_begin_sized(c->writer, key, &whole, err));
+        c->is_streaming = true;
+    }
+    return stash_writer_add_bytes(c->writer, block->data, block->bytes, err);
+}
+
+static stash_status take_block(stash_sweep *sweep, size_t position, const stash_array *layout,
+                               const stash_array *block, bool is_last, stash_error *err)
 {
     converter *c = (converter *)sweep;
     stash_array cast;
     STASH_TRY(cast_array(c, block, &cast, err));
-    c->cast += cast.owner && end == item->rows;
-    stash_status status = append_rows(c, position, cast.owner ? &cast : block, err);
+    c->cast += cast.owner && is_last;
+    block = cast.owner ? &cast : block;
+    stash_status status = c->joins ? append_rows(c, position, block, err)
+                                   : append_values(c, position, layout, block, err);
     stash_array_release(&cast);
-    if (status != STASH_OK || end < item->rows || c->joins)
+    if (status != STASH_OK || !is_last || c->joins)
         return status;
     c->is_streaming = false;
     return stash_writer_stream_end(c->writer, err);
@@ -206,6 +225,8 @@ static stash_status skip(stash_sweep *sweep, size_t position, const stash_error 
                          stash_error *err)
 {
     converter *c = (converter *)sweep;
+    if (stash_is_extra(sweep->store, position, why))
+        return leave_out(c, position, err);
     if (!c->options.skips_damaged || c->joins) {
         if (err)
             *err = *why;
@@ -232,13 +253,7 @@ static stash_status check_source(converter *c, stash_error *err)
                               c->path, c->writer->format->name, part->file->path, part->count);
     }
     stash_sweep_note_unlisted(&c->sweep, &c->report, &c->skipped);
-    const stash_part *first = store->catalog->parts[0];
-    STASH_TRY(stash_writer_describe(c->writer, &store->metadata,
-                                    c->options.field ? NULL : first->default_field,
-                                    first->default_pad, err));
-    return stash_value_count(&store->metadata) > 0
-               ? stash_writer_describe(c->writer, c->writing.metadata, NULL, 0, err)
-               : STASH_OK;
+    return stash_copy_metadata(c->writer, store, !c->options.field, c->writing.metadata, err);
 }
 
 static stash_status check_options(converter *c, stash_error *err)
@@ -248,6 +263,7 @@ static stash_status check_options(converter *c, stash_error *err)
         !stash_is_integer(options->dtype))
         return stash_fail(err, STASH_INVALID, "%s: the dtype must be of floats or integers",
                           c->path);
+    STASH_TRY(stash_filter_check(&options->keys, &c->sweep.store, 1, c->path, err));
     if (!options->manifest)
         return STASH_OK;
     stash_text name = stash_text_of(options->manifest);
@@ -297,9 +313,10 @@ static stash_status convert(converter *c, const stash_convert_options *given, ui
     writing->progress = NULL;
     STASH_TRY(stash_writer_open(&c->writer, c->path, writing, err));
     c->joins = !c->writer->appender && !c->writer->format->writer->has_keys;
-    c->sweep.wants = writing->mode == STASH_APPEND && !c->joins && stash_writer_count(c->writer) > 0
-                         ? is_missing
-                         : NULL;
+    c->resumes = writing->mode == STASH_APPEND && !c->joins && stash_writer_count(c->writer) > 0;
+    c->sweep.wants =
+        c->resumes || c->options.keys.include || c->options.keys.exclude ? wants : NULL;
+    c->sweep.needs_rows = c->joins;
     STASH_TRY(check_source(c, err));
     stash_status status = stash_sweep_run(&c->sweep, err);
     if (status != STASH_OK && stash_writer_is_live(c->writer)) {
@@ -310,11 +327,11 @@ static stash_status convert(converter *c, const stash_convert_options *given, ui
     STASH_TRY(status);
     if (c->is_streaming)
         STASH_TRY(stash_writer_stream_end(c->writer, err));
-    *written = stash_writer_size(c->writer);
-    STASH_TRY(stash_writer_commit(c->writer, err));
-    stash_file_info info;
-    if (c->writer->io.backend->stat(c->writer->io.context, c->writer->path, &info) == 0)
-        *written = info.size;
+    if (c->left_out.size > 0 && stash_writer_count(c->writer) == 0)
+        return stash_fail(err, STASH_UNSUPPORTED,
+                          "%s: its source has no tensor that can be read without running code",
+                          c->path);
+    STASH_TRY(stash_writer_finish(c->writer, written, err));
     return c->options.manifest ? write_manifest(c, err) : STASH_OK;
 }
 
@@ -331,7 +348,7 @@ stash_status stash_convert(const stash_store *source, const char *path,
     bool is_lossy = c.writing.max_error > 0 || (c.cast > 0 && stash_is_float(c.options.dtype)) ||
                     (c.writer && c.writer->method > 0);
     stash_report *r = &c.report;
-    stash_report_add_count(r, "items", c.sweep.items);
+    stash_report_add_count(r, "items", c.sweep.items - c.extras_read);
     stash_report_add_count(r, "already_there", c.present);
     stash_report_add_count(r, "bytes", c.sweep.bytes);
     stash_report_add_count(r, "file_bytes", written);
@@ -340,6 +357,7 @@ stash_status stash_convert(const stash_store *source, const char *path,
     stash_report_add_bool(r, "lossy", is_lossy);
     stash_report_add_bool(r, "adds_to_loss", is_lossy && c.sweep.met_loss);
     stash_report_add(r, "skipped", stash_report_container(r, STASH_KIND_DICT, &c.skipped));
+    stash_report_add(r, "left_out", stash_report_container(r, STASH_KIND_LIST, &c.left_out));
     stash_writer_close(c.writer);
     stash_sink_close(&c.manifest);
     stash_arena_free(&c.scratch);

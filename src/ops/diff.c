@@ -25,8 +25,7 @@ static stash_status match(differ *d, const stash_store *const *stores, size_t si
         stash_store_is_one_array(stores[1]))
         status = STASH_OK;
     if (status == STASH_NO_KEY) {
-        stash_value name = stash_report_text(c->report, key);
-        stash_buffer_append(&d->only_in[side], &name, sizeof name);
+        stash_report_list_add(c->report, &d->only_in[side], key);
         return STASH_OK;
     }
     if (status != STASH_OK || side > 0)

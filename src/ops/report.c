@@ -25,6 +25,12 @@ void stash_report_pair(stash_report *report, stash_buffer *pairs, stash_text nam
     stash_buffer_append(pairs, pair, sizeof pair);
 }
 
+void stash_report_list_add(stash_report *report, stash_buffer *list, stash_text text)
+{
+    stash_value value = stash_report_text(report, text);
+    stash_buffer_append(list, &value, sizeof value);
+}
+
 void stash_report_add(stash_report *report, const char *name, stash_value value)
 {
     stash_report_pair(report, &report->members, stash_text_of(name), value);

@@ -17,6 +17,7 @@ stash_value stash_report_text(stash_report *report, stash_text text);
 stash_value stash_report_container(stash_report *report, stash_kind kind, stash_buffer *children);
 void stash_report_pair(stash_report *report, stash_buffer *pairs, stash_text name,
                        stash_value value);
+void stash_report_list_add(stash_report *report, stash_buffer *list, stash_text text);
 void stash_report_add(stash_report *report, const char *name, stash_value value);
 void stash_report_add_count(stash_report *report, const char *name, uint64_t count);
 void stash_report_add_bool(stash_report *report, const char *name, bool truth);

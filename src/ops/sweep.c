@@ -12,7 +12,7 @@ static void note_source(stash_sweep *s, const stash_item *item)
     const char *codec = stash_item_codec(item);
     s->met_loss |= strcmp(codec, "lilcom") == 0 || strcmp(codec, "grid") == 0 ||
                    stash_text_starts(stash_text_of(codec), "kaldi");
-    s->met_unchecked |= !item->part->format->has_checksums;
+    s->met_unchecked |= !stash_part_has_checksums(item->part);
 }
 
 static stash_status fail(stash_sweep *s, int64_t position, const stash_error *why, stash_error *err)
@@ -22,10 +22,14 @@ static stash_status fail(stash_sweep *s, int64_t position, const stash_error *wh
     return stash_fail(err, why->status, "%s", why->message);
 }
 
-static stash_status sweep_blocks(stash_sweep *s, stash_call *c, int64_t position, uint64_t bytes,
-                                 stash_error *err)
+static stash_status sweep_blocks(stash_sweep *s, stash_call *c, int64_t position,
+                                 const stash_array *layout, stash_error *err)
 {
-    const stash_item *item = c->items;
+    stash_item *item = c->items;
+    uint64_t bytes = layout->bytes;
+    uint64_t values;
+    if (!s->needs_rows && stash_item_may_flatten(item))
+        stash_item_flatten(item, &values);
     uint64_t step = stash_max(1, BLOCK_BYTES / (bytes / item->rows));
     for (uint64_t row = 0; row < item->rows; row += step) {
         uint64_t end = stash_min(row + step, item->rows);
@@ -33,8 +37,9 @@ static stash_status sweep_blocks(stash_sweep *s, stash_call *c, int64_t position
         stash_error why;
         if (stash_call_read(c, (int64_t)row, (int64_t)end, &block, &why) != STASH_OK)
             return fail(s, position, &why, err);
-        stash_status status =
-            s->take_block ? s->take_block(s, (size_t)position, item, &block, end, err) : STASH_OK;
+        stash_status status = s->take_block ? s->take_block(s, (size_t)position, layout, &block,
+                                                            end == item->rows, err)
+                                            : STASH_OK;
         stash_array_release(&block);
         STASH_TRY(status);
         STASH_TRY(stash_run_poll(&s->run, (uint64_t)position, s->store->count, err));
@@ -51,7 +56,7 @@ static stash_status hand_over(stash_sweep *s, stash_call *c, const stash_outline
     for (size_t i = 0; i < o->count; i++)
         note_source(s, &o->leaves[i]);
     for (size_t i = 0; i < c->count; i++)
-        s->met_unchecked |= !c->items[i].part->format->has_checksums;
+        s->met_unchecked |= !stash_part_has_checksums(c->items[i].part);
     if (s->prepare)
         STASH_TRY(s->prepare(s, c, o, err));
     for (size_t i = 0; s->take && i < c->count; i++)
@@ -79,8 +84,8 @@ static stash_status sweep_together(stash_sweep *s, stash_call *c, stash_outline 
     *splits = bytes > MOST_BYTES && count > 1;
     if (*splits)
         return STASH_OK;
-    if (bytes > MOST_BYTES && o->values->kind == STASH_KIND_ARRAY && c->items->rows > 1)
-        return sweep_blocks(s, c, *positions, bytes, err);
+    if (bytes > MOST_BYTES && o->values->kind == STASH_KIND_ARRAY && c->items->rank > 0)
+        return sweep_blocks(s, c, *positions, o->values->array, err);
     if (status == STASH_OK)
         status = stash_call_fill(c, o, &why);
     *splits = status != STASH_OK && count > 1;

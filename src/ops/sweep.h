@@ -19,11 +19,12 @@ struct stash_sweep {
                             stash_error *err);
     stash_status (*take)(stash_sweep *sweep, size_t position, const stash_value *item,
                          stash_error *err);
-    /* Each block of a large array, which ends at `end` of its `rows`. */
-    stash_status (*take_block)(stash_sweep *sweep, size_t position, const stash_item *item,
-                               const stash_array *block, uint64_t end, stash_error *err);
+    /* Each block of a large array. Unless it `needs_rows`, a block may be any run of the values. */
+    stash_status (*take_block)(stash_sweep *sweep, size_t position, const stash_array *layout,
+                               const stash_array *block, bool is_last, stash_error *err);
     stash_status (*failed)(stash_sweep *sweep, size_t position, const stash_error *why,
                            stash_error *err);
+    bool needs_rows;
     /* Results: */
     uint64_t items;
     uint64_t bytes;

@@ -94,7 +94,8 @@ static stash_status verify(verifier *v, const stash_source *sources, size_t coun
     v->sweep.store = store;
     v->sweep.wants = store->starts ? check_key : NULL;
     for (size_t i = 0; i < store->catalog->count; i++)
-        v->sweep.met_unchecked |= !store->catalog->parts[i]->format->has_checksums;
+        v->sweep.met_unchecked |= !stash_part_has_checksums(store->catalog->parts[i]) &&
+                                  !store->catalog->parts[i]->format->indexes_suffix;
     stash_sweep_note_unlisted(&v->sweep, &v->report, &v->damaged);
     stash_status status = stash_sweep_run(&v->sweep, err);
     stash_store_close(store);

@@ -141,6 +141,19 @@ static int fault_make_folder(void *context, const char *path)
     return error ? error : LOCAL->make_folder(NULL, path);
 }
 
+static int64_t fault_read_staged(void *context, stash_handle staged, uint64_t offset, void *out,
+                                 size_t size)
+{
+    int error = injected(context);
+    return error ? -error : LOCAL->read_staged(NULL, staged, offset, out, shortened(context, size));
+}
+
+static int fault_retarget(void *context, stash_handle staged, const char *path)
+{
+    int error = injected(context);
+    return error ? error : LOCAL->retarget(NULL, staged, path);
+}
+
 const stash_backend *fault_backend(void)
 {
     static const stash_backend backend = {
@@ -164,6 +177,8 @@ const stash_backend *fault_backend(void)
         .extend = fault_extend,
         .remove = fault_remove,
         .make_folder = fault_make_folder,
+        .read_staged = fault_read_staged,
+        .retarget = fault_retarget,
     };
     return &backend;
 }

@@ -7,12 +7,12 @@
 
 enum { SECTOR = 512, MOST_SIZE = 1 << 22 };
 
-typedef enum step_kind { OPENED, WROTE, CUT, SYNCED, NAMED, REMOVED } step_kind;
+typedef enum step_kind { OPENED, RETARGETED, WROTE, CUT, SYNCED, NAMED, REMOVED } step_kind;
 
 typedef struct power_step {
     step_kind kind;
     size_t file;  /* the step that made it */
-    void *handle; /* of OPENED, while it is open */
+    void *handle; /* of the step that gave an open file its path */
     char *path;
     uint64_t offset;
     size_t size;
@@ -106,6 +106,17 @@ static int power_publish(void *context, stash_handle staged, bool replace)
     return error;
 }
 
+static int power_retarget(void *context, stash_handle staged, const char *path)
+{
+    int error = fault_backend()->retarget(context, staged, path);
+    if (error == 0) {
+        step *opened = opening_of(context, staged);
+        opened->handle = NULL;
+        note(context, RETARGETED, opened->file, path)->handle = staged.pointer;
+    }
+    return error;
+}
+
 static void power_discard(void *context, stash_handle staged)
 {
     opening_of(context, staged)->handle = NULL;
@@ -132,6 +143,7 @@ const stash_backend *power_backend(void)
     backend.publish = power_publish;
     backend.discard = power_discard;
     backend.remove = power_remove;
+    backend.retarget = power_retarget;
     return &backend;
 }
 

@@ -9,7 +9,8 @@ typedef struct output {
     stash_write_options options;
 } output;
 
-/* Each version has other values of just the same sizes, so that only we can tell a mixture. */
+/* Each version has other keys and values of just the same sizes, so that only we can tell a
+ * mixture. */
 static void write_version(const output *o, power *p, int32_t version, int32_t count)
 {
     stash_write_options options = o->options;
@@ -21,7 +22,7 @@ static void write_version(const output *o, power *p, int32_t version, int32_t co
     OK(stash_writer_open(&writer, o->path, &options, &err));
     for (int32_t i = 0; i < count; i++) {
         int32_t values[200] = {version, count};
-        char key[] = {(char)('a' + i)};
+        char key[] = {(char)('a' + 5 * (version % 2) + i)};
         OK(stash_writer_put(writer, key, 1, &(stash_array){values, STASH_INT32, 1, {COUNT(values)}},
                             &err));
     }
@@ -75,8 +76,13 @@ static void an_indexed_dataset(void **state)
     sweep(&(output){"train.data", "train"});
 }
 
+static void a_checkpoint(void **state)
+{
+    sweep(&(output){"model.safetensors", ".", {.max_shard_size = 900}});
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {TEST(an_indexed_dataset)};
+    const struct CMUnitTest tests[] = {TEST(an_indexed_dataset), TEST(a_checkpoint)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

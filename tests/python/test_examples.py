@@ -41,7 +41,9 @@ def test_a_faiss_index_is_trained_and_filled():
     assert float(re.search(r"([\d.]+)% of", printed)[1]) > 95
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/records.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/records.md", "docs/checkpoints.md"]
+)
 def test_the_code_in_the_docs(page):
     Path("shards").mkdir()
     np.save("shards/0.npy", vectors(1000))

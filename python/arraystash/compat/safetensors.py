@@ -1,4 +1,4 @@
-"""sd-mecha's streaming reader of safetensors files. It needs torch."""
+"""sd-mecha's streaming reader and writer of safetensors files. It needs torch."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import json
 import operator
 import os
 import pathlib
+import threading
 from collections.abc import ItemsView, Iterator, Mapping, ValuesView
 from typing import IO, Any, Self
 
@@ -15,7 +16,13 @@ import torch
 import arraystash
 from arraystash._sources import Path
 
-__all__ = ["DTYPE_MAPPING", "InSafetensorsDict", "StateDictKeyError", "TensorMetadata"]
+__all__ = [
+    "DTYPE_MAPPING",
+    "InSafetensorsDict",
+    "OutSafetensorsDict",
+    "StateDictKeyError",
+    "TensorMetadata",
+]
 
 _TORCH_NAMES = {
     "BOOL": "bool",
@@ -164,6 +171,43 @@ class InSafetensorsDict(Mapping[str, torch.Tensor]):
 def _reopen(cls: type[InSafetensorsDict], source: Any, buffer_size: int) -> InSafetensorsDict:
     path = getattr(source, "path", None)
     return cls(source if path is None else open(path, "rb"), buffer_size)
+
+
+class OutSafetensorsDict:
+    """Writes each tensor as it is assigned, from any thread. The file appears at `close`.
+
+    `header` and `minimum_buffer_size` are taken as upstream takes them, and are not needed.
+    """
+
+    def __init__(
+        self,
+        file_path: Path,
+        header: Mapping[str, TensorMetadata] | None = None,
+        mecha_recipe: str | None = None,
+        minimum_buffer_size: int = 0,
+    ) -> None:
+        self.file_path = pathlib.Path(file_path)
+        metadata = None if mecha_recipe is None else {"mecha_recipe": mecha_recipe}
+        self._writer = arraystash.create(file_path, "w", format="safetensors", metadata=metadata)
+        self._count = 0
+        self._lock = threading.Lock()
+
+    def __setitem__(self, key: str, tensor: torch.Tensor) -> None:
+        with self._lock:
+            self._writer[key] = tensor
+            self._count += 1
+
+    def __len__(self) -> int:
+        return self._count
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._writer.__exit__(*exception)
 
 
 class _Items(ItemsView[str, torch.Tensor]):

@@ -1,0 +1,54 @@
+/* The flags that convert and merge share. */
+#include "cli.h"
+
+/* A list that ends in NULL, in one allocation with its texts. */
+static bool split_at_commas(const char *text, const char *const **list)
+{
+    if (!text)
+        return true;
+    size_t size = strlen(text) + 1;
+    char **parts = (char **)calloc(size + 1, sizeof *parts + 1);
+    *list = (const char *const *)parts;
+    if (!parts)
+        return !complain("out of memory");
+    for (char *at = memcpy((void *)(parts + size + 1), text, size); at; parts++) {
+        *parts = at;
+        at = strchr(at, ',');
+        if (at)
+            *at++ = '\0';
+    }
+    return true;
+}
+
+bool parse_target(const arguments *args, target *t)
+{
+    const flags *f = &args->flags;
+    *t = (target){{sizeof t->writing,
+                   f->force    ? STASH_REPLACE
+                   : f->resume ? STASH_APPEND
+                               : STASH_CREATE,
+                   f->to, f->codec, args->open.threads, show_items, &t->started,
+                   .checksums = f->checksums},
+                  .started = seconds_now()};
+    if (f->force && f->resume)
+        return !complain("give --force or --resume, not both");
+    if (f->max_shard_size && !stash_parse_size(f->max_shard_size, &t->writing.max_shard_size))
+        return !complain("--max-shard-size takes a size such as 5GB, not \"%s\"",
+                         f->max_shard_size);
+    return parse_real("--max-error", f->max_error, &t->writing.max_error) &&
+           split_at_commas(f->include, &t->keys.include) &&
+           split_at_commas(f->exclude, &t->keys.exclude);
+}
+
+void free_target(target *t)
+{
+    free((void *)t->keys.include);
+    free((void *)t->keys.exclude);
+}
+
+void print_overflows(const stash_value *report)
+{
+    if (count_in(report, "overflows") > 0)
+        printf("%" PRId64 " values overflowed: they were too large for the dtype\n",
+               count_in(report, "overflows"));
+}

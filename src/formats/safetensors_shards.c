@@ -1,0 +1,76 @@
+/* The files of a sharded checkpoint, named as Hugging Face names them. */
+#include "formats/safetensors.h"
+
+#include "io/paths.h"
+
+#define SUFFIX ".safetensors"
+
+static size_t stem_size(const char *path)
+{
+    return strlen(path) - (stash_text_ends(stash_text_of(path), SUFFIX) ? strlen(SUFFIX) : 0);
+}
+
+const char *stash_shard_path(stash_arena *arena, const char *path, size_t number, size_t count)
+{
+    stash_buffer text = {0};
+    stash_buffer_append(&text, path, stem_size(path));
+    bool is_made = number == 0 ? stash_buffer_print(&text, SUFFIX ".index.json")
+                               : stash_buffer_print(&text, "-%05zu-of-%05zu" SUFFIX, number, count);
+    const char *made = is_made ? stash_arena_copy(arena, text.data, text.size) : NULL;
+    stash_buffer_free(&text);
+    return made;
+}
+
+typedef struct search {
+    const char *path;
+    stash_arena *arena;
+    stash_buffer *paths;
+} search;
+
+static int add_path(const search *s, const char *path)
+{
+    return path && stash_buffer_append(s->paths, (const void *)&path, sizeof path) ? 0 : ENOMEM;
+}
+
+static int visit(void *context, const char *name, bool is_folder)
+{
+    const search *s = context;
+    const char *ours = stash_path_name(s->path);
+    size_t stem = stem_size(ours);
+    uint64_t number;
+    uint64_t count;
+    bool is_shard = !is_folder && strncmp(name, ours, stem) == 0 &&
+                    stash_text_matches(stash_text_of(name + stem), "-?*-of-?*" SUFFIX) &&
+                    strlen(name + stem) == strlen("-00001-of-00002" SUFFIX) &&
+                    stash_text_to_u64((stash_text){name + stem + 1, 5}, 10, &number) &&
+                    stash_text_to_u64((stash_text){name + stem + 10, 5}, 10, &count) && number > 0;
+    return is_shard ? add_path(s, stash_shard_path(s->arena, s->path, number, count)) : 0;
+}
+
+stash_status stash_shards_list(stash_io io, const char *path, stash_arena *arena,
+                               stash_buffer *paths, stash_error *err)
+{
+    search s = {path, arena, paths};
+    stash_text folder = stash_path_folder(path);
+    const char *listed = folder.size > 0 ? stash_arena_copy(arena, folder.data, folder.size) : ".";
+    const char *index = stash_shard_path(arena, path, 0, 0);
+    if (!listed || !index)
+        return stash_fail_memory(err);
+    /* A name with another suffix stands for no more than itself. */
+    if (stem_size(path) == strlen(path))
+        return STASH_OK;
+    int failure = io.backend->list ? io.backend->list(io.context, listed, visit, &s) : 0;
+    stash_file_info info;
+    if (failure == 0 || failure == ENOENT || failure == EACCES)
+        failure = io.backend->stat(io.context, index, &info);
+    if (failure == 0)
+        failure = add_path(&s, index);
+    return failure == 0 || failure == ENOENT ? STASH_OK
+                                             : stash_fail_os(err, failure, path, "write");
+}
+
+stash_status stash_shards_remove(stash_io io, const char *path, stash_error *err)
+{
+    int failure = io.backend->remove ? io.backend->remove(io.context, path) : ENOTSUP;
+    return failure == 0 ? STASH_OK : stash_fail_os(err, failure, path, "replace");
+}

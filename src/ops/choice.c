@@ -1,0 +1,77 @@
+#include "ops/choice.h"
+
+#include "engine/writer.h"
+
+static bool matches_any(const char *const *patterns, stash_text key)
+{
+    while (patterns && *patterns && !stash_text_matches(key, *patterns))
+        patterns++;
+    return patterns && *patterns;
+}
+
+bool stash_filter_takes(const stash_key_filter *filter, stash_text key)
+{
+    return (!filter->include || matches_any(filter->include, key)) &&
+           !matches_any(filter->exclude, key);
+}
+
+static bool has_match(const stash_store *store, const char *pattern)
+{
+    bool is_found = false;
+    for (size_t position = 0; !is_found && position < store->count; position++) {
+        stash_arena arena = {0};
+        stash_text key;
+        is_found = stash_store_key_text(store, position, &arena, &key, NULL) == STASH_OK &&
+                   stash_text_matches(key, pattern);
+        stash_arena_free(&arena);
+    }
+    return is_found;
+}
+
+stash_status stash_filter_check(const stash_key_filter *filter, const stash_store *const *stores,
+                                size_t count, const char *subject, stash_error *err)
+{
+    for (const char *const *pattern = filter->include; pattern && *pattern; pattern++) {
+        size_t i = 0;
+        while (i < count && !has_match(stores[i], *pattern))
+            i++;
+        if (i == count)
+            return stash_fail(
+                err, STASH_INVALID,
+                "%s: no key matches \"%s\"; a pattern must match all of a key, with * for any text",
+                subject, *pattern);
+    }
+    return STASH_OK;
+}
+
+bool stash_is_extra(const stash_store *store, size_t position, const stash_error *why)
+{
+    if (!stash_store_place(store, position).part->format->has_extras)
+        return false;
+    /* A tensor or a module that we cannot read is no note. */
+    return !why || why->status == STASH_NOT_ARRAY ||
+           (why->status == STASH_UNSUPPORTED && strstr(why->message, "would run code") &&
+            !strstr(why->message, "._rebuild_") && !strstr(why->message, "torch.nn.") &&
+            !strstr(why->message, "Storage,"));
+}
+
+stash_status stash_copy_metadata(stash_writer *writer, const stash_store *source, bool has_records,
+                                 const stash_value *given, stash_error *err)
+{
+    const stash_part *first = source->catalog->parts[0];
+    stash_buffer pairs = {0};
+    for (size_t i = 0; stash_value_key_at(&source->metadata, i); i++) {
+        const stash_value *pair = stash_value_key_at(&source->metadata, i);
+        /* These describe the source's shards. */
+        bool is_stale =
+            first->format->indexes_suffix && stash_text_starts(stash_value_as_text(pair), "total_");
+        stash_buffer_append(&pairs, pair, is_stale ? 0 : 2 * sizeof *pair);
+    }
+    stash_status status = stash_pairs_update(&pairs, given) ? STASH_OK : stash_fail_memory(err);
+    stash_value metadata = stash_container_value(STASH_KIND_DICT, &pairs);
+    if (status == STASH_OK)
+        status = stash_writer_describe(writer, &metadata, has_records ? first->default_field : NULL,
+                                       first->default_pad, err);
+    stash_buffer_free(&pairs);
+    return status;
+}

@@ -1,0 +1,75 @@
+#include "ops/narrow.h"
+
+#include "kernels/kernels.h"
+
+#include <math.h>
+#include <stdatomic.h>
+
+enum { TASK_VALUES = 64 * STASH_NARROW_STEP };
+
+/* A quick look at the exponents of the common types, since nearly always none is full. */
+static bool may_overflow(const uint8_t *values, stash_dtype dtype, size_t count)
+{
+    size_t size = stash_dtype_size(dtype);
+    uint64_t exponents = dtype == STASH_FLOAT16    ? 0x7C007C007C007C00U
+                         : dtype == STASH_BFLOAT16 ? 0x7F807F807F807F80U
+                                                   : 0x7F8000007F800000U;
+    uint64_t carries = 0;
+    if (dtype > STASH_FLOAT32 || count * size % 8 != 0)
+        return true;
+    for (size_t at = 0; at < count * size; at += 8) {
+        uint64_t word;
+        memcpy(&word, values + at, sizeof word);
+        carries |= (word & exponents) + (exponents & ~(exponents << 1));
+    }
+    return carries & exponents << 1 & ~exponents;
+}
+
+uint64_t stash_narrow(void *out, stash_dtype to, const void *in, stash_dtype from, size_t count)
+{
+    const stash_kernels *kernels = stash_kernels_get();
+    stash_cast_with(kernels, out, to, in, from, count);
+    if (!stash_is_float(to) || to == STASH_FLOAT64 || !may_overflow(out, to, count))
+        return 0;
+    double before[STASH_NARROW_STEP];
+    float after[STASH_NARROW_STEP];
+    stash_cast_with(kernels, before, STASH_FLOAT64, in, from, count);
+    stash_cast_with(kernels, after, STASH_FLOAT32, out, to, count);
+    uint64_t overflows = 0;
+    /* The 4-bit type has neither infinity nor NaN, and stops at 6. */
+    for (size_t i = 0; i < count; i++)
+        if (isfinite(before[i]) &&
+            (to == STASH_FLOAT4_E2M1FN ? fabs(before[i]) >= 7 : !isfinite(after[i])))
+            overflows++;
+    return overflows;
+}
+
+typedef struct job {
+    uint8_t *out;
+    stash_dtype to;
+    const stash_array *in;
+    size_t count;
+    _Atomic uint64_t overflows;
+} job;
+
+static stash_status narrow_some(void *context, size_t index, stash_worker *worker, stash_error *err)
+{
+    job *j = context;
+    uint64_t overflows = 0;
+    for (size_t at = index * TASK_VALUES; at < stash_min(j->count, (index + 1) * TASK_VALUES);
+         at += STASH_NARROW_STEP)
+        overflows += stash_narrow(j->out + at * stash_dtype_size(j->to), j->to,
+                                  (const uint8_t *)j->in->data + at * j->in->item_size,
+                                  j->in->dtype, stash_min(STASH_NARROW_STEP, j->count - at));
+    atomic_fetch_add(&j->overflows, overflows);
+    return STASH_OK;
+}
+
+stash_status stash_narrow_all(const stash_run *run, void *out, stash_dtype to,
+                              const stash_array *in, uint64_t *overflows, stash_error *err)
+{
+    job j = {out, to, in, in->bytes / in->item_size};
+    STASH_TRY(stash_pool_run(run, narrow_some, &j, stash_divide_up(j.count, TASK_VALUES), err));
+    *overflows += j.overflows;
+    return STASH_OK;
+}
