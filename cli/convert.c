@@ -11,10 +11,12 @@ static void print_report(const stash_value *done, const char *path)
     print_text(path, strlen(path), false);
     fputs(", now ", stdout);
     print_size((double)count_in(done, "file_bytes"));
-    puts(count_in(done, "lossy") ? "" : ", with no loss");
+    puts(count_in(done, "lossy") ? "" : ", with no value changed");
     if (count_in(done, "already_there") > 0)
         printf("%" PRId64 " more were already there\n", count_in(done, "already_there"));
     print_overflows(done);
+    if (count_in(done, "drops_metadata"))
+        puts("this format cannot keep the source's metadata");
     if (count_in(done, "adds_to_loss"))
         puts("the source was already lossy, and this conversion adds to its loss");
 }

@@ -11,6 +11,7 @@ import numpy as np
 
 from arraystash import _arrays, _native
 from arraystash._arrays import DType, Shape
+from arraystash._errors import UnsupportedError
 from arraystash._reader import Opening, encode_key
 from arraystash._sources import Path, Source, native_sources
 from arraystash._store import Store, _open_store
@@ -33,6 +34,7 @@ class ConvertReport:
     overflows: int
     lossy: bool
     adds_to_loss: bool
+    drops_metadata: bool
     skipped: dict[str, str]
     left_out: list[str]
 
@@ -92,6 +94,11 @@ def _opening(
     storage_options: Mapping[str, Any] | None = None,
     **rest: Any,
 ) -> Opening:
+    if rest.get("allow_pickle"):
+        raise UnsupportedError(
+            "this works in C, which cannot run Python's loader; for items of other classes, loop "
+            "over arraystash.open(..., allow_pickle=True)"
+        )
     return Opening.of(
         format, "numpy", threads, io, root, raw_dtype, row_shape, storage_options, **rest
     )
@@ -207,6 +214,8 @@ def verify(source: Source | Store, *, rebuild_index: bool = False, **options: An
     `rebuild_index` first makes an IndexedDataset's lost .idx from its .data.
     """
     if isinstance(source, Store):
+        if source._is_selection:
+            raise ValueError("verify takes whole sources, not a selection")
         sources, opening = source._sources, source._opening
     else:
         sources, opening = native_sources(source), _opening(**options)

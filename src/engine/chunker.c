@@ -38,6 +38,11 @@ stash_status stash_chunker_begin(stash_chunker *c, const stash_type *type, int r
                           c->sink->path);
     c->packing = choose_packing(c, type);
     c->grid = (stash_grid){type, stash_grid_exponent(type->dtype, c->max_error), row_values};
+    if (c->model && c->model->packing <= STASH_PACKING_GRID) {
+        c->packing = c->model->packing;
+        c->grid.exponent = c->model->exponent;
+    }
+    c->model = NULL;
     size_t target = c->packing == STASH_PACKING_GRID   ? GRID_CHUNK
                     : c->packing == STASH_PACKING_ZSTD ? ZSTD_CHUNK
                                                        : PLAIN_CHUNK;
@@ -225,9 +230,14 @@ static stash_status put_carried(stash_chunker *c, const stash_carried *carried, 
         note_chunk(c, carried->bytes + blob->offset, blob->size, 0);
         STASH_TRY(stash_sink_write(c->sink, carried->bytes + blob->offset, blob->size, err));
     }
-    describe(head, STASH_FLOAT32, NULL, carried->array.rank, carried->array.shape, c->packing);
-    stash_buffer_append_varint(head, carried->skipped_rows);
-    stash_buffer_append_varint(head, carried->stored_rows);
+    const stash_array *array = &carried->array;
+    describe(head, array->dtype, array->type_name, array->rank, array->shape, c->packing);
+    if (c->packing == STASH_PACKING_GRID)
+        stash_buffer_append_varint(head, stash_zigzag(carried->exponent));
+    if (c->packing > STASH_PACKING_GRID) {
+        stash_buffer_append_varint(head, carried->skipped_rows);
+        stash_buffer_append_varint(head, carried->stored_rows);
+    }
     return describe_chunks(c, head, err);
 }
 

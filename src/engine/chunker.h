@@ -9,10 +9,11 @@
 /* The style of an array that is the first member of a stash_carried. Only convert makes those. */
 #define STASH_STYLE_CARRIED ((stash_style)31)
 
-/* lilcom blobs that hold an array's rows, and perhaps more on either side. */
+/* Encoded chunks that hold an array's rows; those of lilcom perhaps more on either side. */
 typedef struct stash_carried {
     stash_array array;
     stash_packing packing;
+    int exponent;
     uint64_t blob_rows;
     uint64_t skipped_rows;
     uint64_t stored_rows;
@@ -30,7 +31,8 @@ typedef struct stash_chunker {
     uint64_t identity;
     bool compresses;
     double max_error;
-    /* The array being written: */
+    const stash_chunks *model; /* if set, the next array takes its codec */
+                               /* The array being written: */
     stash_packing packing;
     stash_grid grid;
     uint64_t chunk_rows;

@@ -285,6 +285,17 @@ stash_status stash_store_select(stash_store **selection, const stash_store *stor
     return hand_over(selection, made, status);
 }
 
+static stash_status check_same_place(stash_place old, stash_place now, stash_text key,
+                                     stash_error *err)
+{
+    if (old.index == now.index && strcmp(old.part->file->path, now.part->file->path) == 0)
+        return STASH_OK;
+    return stash_fail(
+        err, STASH_CORRUPT,
+        "%s: the files before it have changed, so the selected position %.*s is now another item",
+        old.part->file->path, STASH_SHOW(key));
+}
+
 static stash_status select_again(stash_store **fresh, const stash_store *whole,
                                  const stash_store *old, stash_error *err)
 {
@@ -293,6 +304,9 @@ static stash_status select_again(stash_store **fresh, const stash_store *whole,
     for (size_t i = 0; status == STASH_OK && i < old->keys.count; i++) {
         stash_text key = stash_keys_at(&old->keys, i);
         status = stash_store_index(whole, key.data, key.size, &positions[i], err);
+        if (status == STASH_OK && stash_store_is_unnamed(whole, (size_t)positions[i]))
+            status = check_same_place(stash_store_place(old, i),
+                                      stash_store_place(whole, (size_t)positions[i]), key, err);
     }
     if (status == STASH_OK)
         status = stash_store_select(fresh, whole, positions, old->keys.count, err);

@@ -25,6 +25,8 @@ struct stash_store {
 stash_place stash_store_place(const stash_store *store, size_t position);
 /* Whether it is one file of one array, keyed by the file's name. */
 bool stash_store_is_one_array(const stash_store *store);
+/* Whether its key is only its position in all of the source. Check its file first. */
+bool stash_store_is_unnamed(const stash_store *store, size_t position);
 /* Counts a negative position from the end. */
 stash_status stash_store_resolve(const stash_store *store, int64_t given, size_t *position,
                                  stash_error *err);

@@ -65,6 +65,20 @@ stash_status stash_store_key_text(const stash_store *store, size_t position, sta
     return key->data ? STASH_OK : stash_fail_memory(err);
 }
 
+bool stash_store_is_unnamed(const stash_store *store, size_t position)
+{
+    stash_place place = stash_store_place(store, position);
+    const stash_format *format = place.part->format;
+    stash_arena arena = {0};
+    stash_text key;
+    bool is_unnamed =
+        place.part->is_numbered ||
+        (format->key_at &&
+         format->key_at(place.part, place.index, &arena, &key, NULL) == STASH_OK && !key.data);
+    stash_arena_free(&arena);
+    return is_unnamed;
+}
+
 stash_status stash_store_key(const stash_store *store, int64_t position, char *key, size_t capacity,
                              size_t *size, stash_error *err)
 {
@@ -134,7 +148,8 @@ uint64_t stash_store_fingerprint(const stash_store *store, int64_t count)
     size_t end = stash_min((size_t)count, store->count);
     bool is_whole = !store->is_selection && !store->catalog->options.prefix;
     for (size_t position = 0, step; position < end; position += step) {
-        const stash_part *part = stash_store_place(store, position).part;
+        stash_place place = stash_store_place(store, position);
+        const stash_part *part = place.part;
         /* A file that only grows need not be read to be known. */
         bool is_known = is_whole && part->identity != 0;
         stash_text name = is_known
@@ -142,6 +157,9 @@ uint64_t stash_store_fingerprint(const stash_store *store, int64_t count)
                               : stash_keys_at(&store->keys, position);
         step = is_known ? stash_min(part->count, end - position) : 1;
         digest = stash_hash_with(digest + step, name.data, name.size);
+        /* A key that is a position says nothing of which item it is. */
+        if (!is_whole && (part->identity != 0 || part->is_numbered))
+            digest = stash_hash_with(digest + place.index, &part->identity, sizeof part->identity);
     }
     return digest;
 }

@@ -121,11 +121,16 @@ static stash_status check_metadata(stash_writer *writer, const stash_value *give
                                  "%s: metadata must be a dict whose keys are text", writer->path);
 }
 
+bool stash_writer_keeps_metadata(const stash_writer *writer)
+{
+    return writer->appender || writer->format->writer->is_checkpoint;
+}
+
 stash_status stash_writer_describe(stash_writer *writer, const stash_value *metadata,
                                    const char *default_field, double default_pad, stash_error *err)
 {
     stash_value checked;
-    if (!writer->appender && !writer->format->writer->is_checkpoint)
+    if (!stash_writer_keeps_metadata(writer))
         return STASH_OK;
     STASH_TRY(check_metadata(writer, metadata, &checked, err));
     if (writer->appender)

@@ -51,6 +51,7 @@ stash_status stash_writer_add_bytes(stash_writer *writer, const void *data, size
 /* Commits, and gives the size of what it wrote: of the file, or of the tensors in all its shards.
  */
 stash_status stash_writer_finish(stash_writer *writer, uint64_t *size, stash_error *err);
+bool stash_writer_keeps_metadata(const stash_writer *writer);
 /* How many items it has. */
 uint64_t stash_writer_count(const stash_writer *writer);
 /* Makes `output` ready for an item. */

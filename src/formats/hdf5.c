@@ -164,7 +164,15 @@ static stash_status hdf5_resume(stash_output *output, stash_part *old, stash_err
 static stash_status hdf5_put(stash_output *output, const stash_item_frame *item,
                              const stash_array *array, stash_error *err)
 {
-    STASH_TRY(stash_hdf5_check_name(item->key, output->sink.path, err));
+    stash_text key = item->key;
+    STASH_TRY(stash_hdf5_check_name(key, output->sink.path, err));
+    if (key.data[0] == '/' || stash_text_starts(key, "./") || stash_text_contains(key, "//") ||
+        stash_text_contains(key, "/./") || stash_text_ends(key, "/."))
+        return stash_fail(err, STASH_INVALID, "%s: HDF5 would not keep the name \"%.*s\" as it is",
+                          output->sink.path, STASH_SHOW(key));
+    if (array->dtype == STASH_OPAQUE && !strchr(array->type_name, 'V'))
+        return stash_fail(err, STASH_UNSUPPORTED, "%s: %s cannot be written to HDF5",
+                          output->sink.path, array->type_name);
     STASH_TRY(open_output(output, err));
     return stash_hdf5_put_array(output->state, item->key.data, array, err);
 }

@@ -195,14 +195,24 @@ static stash_status open_classic(stash_part *part, const stash_probe *probe, sta
                                 "arraystash verify --rebuild-index makes anew");
     STASH_TRY(status);
     STASH_TRY(take_ascending(part, &index, "offsets", &set->offsets, err));
-    uint64_t end = stash_load_le(set->offsets.data + set->offsets.size - 8, 8) +
-                   (uint64_t)stash_value_int(stash_value_find(&index, STASH_INDEXED_SURPLUS));
+    uint64_t surplus = (uint64_t)stash_value_int(stash_value_find(&index, STASH_INDEXED_SURPLUS));
+    uint64_t end = stash_load_le(set->offsets.data + set->offsets.size - 8, 8) + surplus;
     if (end != file->size && !(probe->hints->salvages && end > file->size))
         return stash_fail(err, STASH_CORRUPT,
                           "%s: it has %" PRIu64 " bytes, but its index says %" PRIu64
                           ": it is cut short, or the index is another's; if so, move that away and "
                           "run arraystash verify --rebuild-index",
                           file->path, file->size, end);
+    if (surplus > 0) {
+        stash_error why;
+        stash_error_set(
+            &why, STASH_CORRUPT,
+            "%s: its last %" PRIu64
+            " bytes start with an unfinished or damaged pickle, and are not in the rebuilt index",
+            file->path, surplus);
+        if (!(part->unlisted = stash_arena_copy(&part->arena, &why, sizeof why)))
+            return stash_fail_memory(err);
+    }
     /* A rebuild replaces the data and then the index, so we may have met one of each. */
     stash_file_info now;
     if (file->io.backend->stat(file->io.context, file->path, &now) == 0 &&

@@ -6,7 +6,7 @@
 
 #include "formats/format.h"
 
-/* In an index that was rebuilt: the bytes of a last, unfinished pickle. */
+/* In an index that was rebuilt: the bytes from the first pickle that does not end. */
 #define STASH_INDEXED_SURPLUS "unindexed_bytes"
 
 typedef struct stash_indexed {
@@ -35,8 +35,8 @@ stash_status stash_indexed_locate_hdf5(const stash_part *part, stash_locator *lo
                                        stash_error *err);
 
 extern const stash_format_writer stash_indexed_writer;
-/* Makes a P.idx that is missing by walking P.data, and counts the whole pickles. */
+/* Makes a P.idx that is missing by walking P.data. */
 stash_status stash_indexed_rebuild(stash_io io, const char *data_path, const stash_run *run,
-                                   uint64_t *count, stash_error *err);
+                                   bool *is_rebuilt, stash_error *err);
 
 #endif

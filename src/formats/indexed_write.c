@@ -2,13 +2,14 @@
  * leaves the old pair, the new pair, or data with no index. */
 #include "formats/indexed.h"
 
-#include "codecs/pickle.h"
+#include "containers/hdf5.h"
 
 #include <stdio.h>
 
 typedef struct builder {
     stash_buffer offsets; /* stash_value */
     stash_buffer ids;     /* pairs of them */
+    bool has_ids;
     stash_buffer pickle;
     stash_sink index;
 } builder;
@@ -28,10 +29,15 @@ static stash_status add_item(stash_output *output, stash_text key, uint64_t offs
     size_t position = b->offsets.size / sizeof(stash_value);
     stash_value pair[2] = {[1] = {STASH_KIND_INT, .integer = (int64_t)position}};
     (void)snprintf(digits, sizeof digits, "%zu", position);
-    bool is_named = key.data && !stash_text_is(key, digits);
-    return add_offset(b, offset) &&
-                   (!is_named || (stash_value_set_text(pair, &output->arena, key) &&
-                                  stash_buffer_append(&b->ids, pair, sizeof pair)))
+    key = key.data ? key : stash_text_of(digits);
+    b->has_ids |= !stash_text_is(key, digits);
+    /* SRDiff's reader looks every item up by its id, and those are usually ints. */
+    uint64_t id;
+    if (stash_text_to_u64(key, 10, &id) && id <= INT64_MAX && (key.size == 1 || key.data[0] != '0'))
+        stash_value_set_int(pair, (int64_t)id);
+    else if (!stash_value_set_text(pair, &output->arena, key))
+        return stash_fail_memory(err);
+    return add_offset(b, offset) && stash_buffer_append(&b->ids, pair, sizeof pair)
                ? STASH_OK
                : stash_fail_memory(err);
 }
@@ -44,7 +50,7 @@ static stash_status write_index(builder *b, stash_io io, const char *data_path, 
     stash_value members[4] = {stash_text_value(stash_text_of("offsets")),
                               stash_container_value(STASH_KIND_LIST, &b->offsets)};
     size_t count = 1;
-    if (b->ids.size > 0 || surplus > 0) {
+    if (b->has_ids || surplus > 0) {
         members[2] =
             stash_text_value(stash_text_of(surplus > 0 ? STASH_INDEXED_SURPLUS : "id2pos"));
         members[3] = surplus > 0 ? (stash_value){STASH_KIND_INT, .integer = (int64_t)surplus}
@@ -73,12 +79,25 @@ static void free_builder(builder *b)
     stash_sink_close(&b->index);
 }
 
+static stash_status claim(stash_output *output, stash_error *err)
+{
+    stash_io io = output->sink.io;
+    const char *index = stash_indexed_sibling(&output->arena, output->sink.path, ".idx");
+    if (!index)
+        return stash_fail_memory(err);
+    bool is_taken = output->options->mode == STASH_CREATE &&
+                    io.backend->stat(io.context, index, &(stash_file_info){0}) == 0;
+    return is_taken ? stash_fail_os(err, EEXIST, index, "write") : STASH_OK;
+}
+
 static stash_status resume(stash_output *output, stash_part *old, stash_error *err)
 {
     const stash_indexed *set = old->state;
     if (set->is_embedded || set->is_hdf5)
         return stash_fail(err, STASH_UNSUPPORTED, "%s: only the classic layout can be added to",
                           old->file->path);
+    if (old->unlisted)
+        return stash_fail(err, STASH_CORRUPT, "%s", old->unlisted->message);
     const uint64_t *offsets = (const uint64_t *)set->offsets.data;
     for (size_t i = 0; i < old->count; i++)
         STASH_TRY(add_item(output,
@@ -125,6 +144,7 @@ static void free_output(stash_output *output)
 
 const stash_format_writer stash_indexed_writer = {.state_size = sizeof(builder),
                                                   .has_keys = true,
+                                                  .claim = claim,
                                                   .resume = resume,
                                                   .put_value = put_value,
                                                   .finish = finish,
@@ -159,11 +179,19 @@ static stash_status walk(builder *b, stash_file *file, const stash_run *run, uin
 }
 
 stash_status stash_indexed_rebuild(stash_io io, const char *data_path, const stash_run *run,
-                                   uint64_t *count, stash_error *err)
+                                   bool *is_rebuilt, stash_error *err)
 {
     uint8_t head[STASH_HEAD_SIZE];
     stash_file *file;
     STASH_TRY(stash_file_open(&file, io, data_path, false, head, err));
+    /* The other layouts have no .idx to lose. */
+    *is_rebuilt =
+        file->size < 32 || !(stash_hdf5_has_magic(head, 8) ||
+                             stash_load_le(head + 8, 8) + stash_load_le(head + 16, 8) == 0);
+    if (!*is_rebuilt) {
+        stash_file_close(file);
+        return STASH_OK;
+    }
     builder b = {0};
     stash_arena arena = {0};
     uint64_t end = 0;
@@ -173,7 +201,7 @@ stash_status stash_indexed_rebuild(stash_io io, const char *data_path, const sta
         status = write_index(&b, io, data_path, file->size - end, &arena, err);
     if (status == STASH_OK)
         status = stash_sink_publish(&b.index, false, err);
-    *count = b.offsets.size / sizeof(stash_value) - 1;
+
     free_builder(&b);
     stash_arena_free(&arena);
     stash_file_close(file);

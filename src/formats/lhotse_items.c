@@ -324,8 +324,13 @@ static stash_status make_record(const reading *r, const stash_value *cut, size_t
     if (!is_made)
         return stash_fail_memory(r->err);
     set_member(record, "supervisions", list);
-    for (size_t i = 0; i < custom_count; i++)
-        set_member(record, stash_value_key_at(custom, i)->text, *stash_value_at(custom, i));
+    for (size_t i = 0; i < custom_count; i++) {
+        const char *name = stash_value_key_at(custom, i)->text;
+        name = strcmp(name, "features") == 0       ? "custom/features"
+               : strcmp(name, "supervisions") == 0 ? "custom/supervisions"
+                                                   : name;
+        set_member(record, name, *stash_value_at(custom, i));
+    }
     for (const stash_shar_field *field = manifest->fields; field; field = field->next)
         STASH_TRY(add_shar_field(r, field, index, record));
     for (size_t i = 0; i < record->count; i++)

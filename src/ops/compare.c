@@ -49,7 +49,8 @@ static double distance(double x, double y)
     return isnan(x - y) ? INFINITY : fabs(x - y);
 }
 
-static double largest_error(const stash_array *a, const stash_array *b)
+/* If b is of the type `cast`, a is first cast to it too. */
+static double largest_error(const stash_array *a, const stash_array *b, stash_dtype cast)
 {
     enum { STEP = 512 };
     if (strcmp(a->type_name, b->type_name) == 0 &&
@@ -68,8 +69,11 @@ static double largest_error(const stash_array *a, const stash_array *b)
         double y[2 * STEP];
         size_t size = stash_min(STEP, count - at);
         stash_dtype wide = is_complex ? STASH_COMPLEX128 : STASH_FLOAT64;
-        stash_cast_with(stash_kernels_get(), x, wide, (const uint8_t *)a->data + at * a->item_size,
-                        a->dtype, size);
+        const void *first = (const uint8_t *)a->data + at * a->item_size;
+        if (b->dtype == cast)
+            stash_cast_with(stash_kernels_get(), y, cast, first, a->dtype, size);
+        stash_cast_with(stash_kernels_get(), x, wide, b->dtype == cast ? y : first,
+                        b->dtype == cast ? cast : a->dtype, size);
         stash_cast_with(stash_kernels_get(), y, wide, (const uint8_t *)b->data + at * b->item_size,
                         b->dtype, size);
         for (size_t i = 0; i < size; i++) {
@@ -87,7 +91,7 @@ static bool compare_layouts(stash_comparison *c, const stash_value *a, const sta
 {
     const stash_array *x = a->array;
     const stash_array *y = b->array;
-    if (strcmp(x->type_name, y->type_name) != 0)
+    if (strcmp(x->type_name, y->type_name) != 0 && y->dtype != c->cast)
         note_both(c, &c->dtypes, stash_report_text(c->report, stash_text_of(x->type_name)),
                   stash_report_text(c->report, stash_text_of(y->type_name)));
     if (stash_shape_equal(x->shape, x->rank, y->shape, y->rank))
@@ -98,11 +102,15 @@ static bool compare_layouts(stash_comparison *c, const stash_value *a, const sta
 
 static bool same_keys(const stash_value *a, const stash_value *b)
 {
-    if (a->kind != b->kind || stash_value_count(a) != stash_value_count(b))
+    if (a->kind != b->kind || stash_value_count(a) != stash_value_count(b) ||
+        (a->kind == STASH_KIND_ARRAY && a->array->item_size != b->array->item_size))
         return false;
     for (size_t i = 0; i < stash_value_count(a); i++)
         if (!same_keys(stash_value_at(a, i), stash_value_at(b, i)))
             return false;
+    if (a->kind == STASH_KIND_ARRAY)
+        return a->array->bytes == b->array->bytes &&
+               largest_error(a->array, b->array, STASH_AS_STORED) == 0;
     return a->kind <= STASH_KIND_FLOAT
                ? a->integer == b->integer
                : stash_text_equal(stash_value_as_text(a), stash_value_as_text(b));
@@ -144,12 +152,33 @@ static void compare_dicts(stash_comparison *c, const stash_value *a, const stash
             compare_children(c, stash_value_key_at(b, i), i, NULL, stash_value_at(b, i));
 }
 
+/* Tensors, scalars and the kinds of dict are only other forms of the same values. */
+static bool same_style(const stash_value *a, const stash_value *b)
+{
+    if (a->style != b->style)
+        return a->style <= STASH_STYLE_DEFAULT_DICT && b->style <= STASH_STYLE_DEFAULT_DICT;
+    return a->style != STASH_STYLE_OBJECTS || same_keys(stash_value_extra(a), stash_value_extra(b));
+}
+
+static bool same_members(const stash_value *a, const stash_value *b)
+{
+    for (size_t i = 0; i < a->count; i++) {
+        size_t tried = 0;
+        while (tried < b->count &&
+               !same_keys(&a->children[i], &b->children[(i + tried) % b->count]))
+            tried++;
+        if (tried == b->count)
+            return false;
+    }
+    return true;
+}
+
 /* One of them may be NULL. */
 static void compare_values(stash_comparison *c, const stash_value *a, const stash_value *b)
 {
     double x;
     double y;
-    if (!a || !b ||
+    if (!a || !b || !same_style(a, b) ||
         (a->kind != b->kind && (a->kind > STASH_KIND_TEXT || b->kind > STASH_KIND_TEXT)) ||
         (a->kind != STASH_KIND_DICT && stash_value_count(a) != stash_value_count(b))) {
         note_both(c, &c->shapes, shape_of(c, a), shape_of(c, b));
@@ -157,7 +186,9 @@ static void compare_values(stash_comparison *c, const stash_value *a, const stas
         compare_dicts(c, a, b);
     } else if (a->kind == STASH_KIND_ARRAY) {
         if (compare_layouts(c, a, b))
-            note_error(c, largest_error(a->array, b->array));
+            note_error(c, largest_error(a->array, b->array, c->cast));
+    } else if (a->style == STASH_STYLE_SET || a->style == STASH_STYLE_FROZENSET) {
+        note_error(c, same_members(a, b) ? 0 : INFINITY);
     } else if (a->kind == STASH_KIND_LIST || a->kind == STASH_KIND_TUPLE) {
         for (size_t i = 0; i < a->count; i++)
             compare_children(c, NULL, i, stash_value_at(a, i), stash_value_at(b, i));
@@ -188,7 +219,7 @@ static stash_status compare_blocks(stash_comparison *c, side *sides, stash_error
             STASH_TRY(stash_store_read(s->store, s->position, row, row + step, &s->options,
                                        &s->block, err));
         }
-        largest = fmax(largest, largest_error(&sides[0].block, &sides[1].block));
+        largest = fmax(largest, largest_error(&sides[0].block, &sides[1].block, c->cast));
     }
     note_error(c, largest);
     return STASH_OK;

@@ -4,11 +4,12 @@
 
 #include "ops/report.h"
 
-/* Set the first two, and leave the rest zero. The buffers are pairs for the report, keyed by
+/* Set the first three, and leave the rest zero. The buffers are pairs for the report, keyed by
  * `path`. */
 typedef struct stash_comparison {
     stash_report *report;
     double tolerance;
+    stash_dtype cast;  /* what the second side's arrays may have been cast to */
     stash_buffer path; /* the key, and then the field */
     stash_buffer shapes;
     stash_buffer dtypes;

@@ -22,7 +22,10 @@ typedef struct converter {
     bool is_streaming;
     bool resumes;
     uint64_t present; /* items that the target had already */
+    size_t last_present;
+    uint64_t missing;
     uint64_t extras_read;
+    bool has_narrowed;
     uint64_t cast;
     uint64_t overflows;
     stash_report report;
@@ -44,7 +47,7 @@ static stash_status name_of(converter *c, size_t position, stash_text *key, stas
     char digits[24];
     STASH_TRY(key_of(c, position, key, err));
     (void)snprintf(digits, sizeof digits, "%" PRIu64, stash_writer_count(c->writer));
-    if (stash_text_is(*key, digits))
+    if (stash_text_is(*key, digits) && stash_store_is_unnamed(c->sweep.store, position))
         *key = (stash_text){0};
     return STASH_OK;
 }
@@ -58,23 +61,25 @@ static stash_status open_result(const converter *c, stash_store **result, stash_
     return stash_store_open(result, c->writer->path, &options, err);
 }
 
-/* Keys such as "0" say little, so one item is compared, to tell resuming from a mistake. */
-static stash_status check_same_job(converter *c, size_t position, stash_text key, stash_error *err)
+/* Keys such as "0" say little, so the first and the last of the items there are compared, to tell
+ * resuming from a mistake. */
+static stash_status check_same_job(converter *c, size_t position, stash_error *err)
 {
+    stash_text key;
+    STASH_TRY(key_of(c, position, &key, err));
     stash_store *result;
     int64_t found;
     stash_report unused = {stash_value_new()};
-    stash_comparison comparison = {
-        &unused, c->options.dtype != STASH_AS_STORED ? INFINITY : c->writing.max_error};
-    if (c->writer->method > 0)
-        comparison.tolerance = INFINITY;
+    stash_comparison comparison = {&unused, c->writer->method > 0 ? INFINITY : c->writing.max_error,
+                                   c->options.dtype};
     stash_status status = open_result(c, &result, err);
     if (status == STASH_OK)
         status = stash_store_index(result, key.data, key.size, &found, err);
     if (status == STASH_OK)
         status = stash_compare_items(&comparison, c->sweep.store, (int64_t)position,
                                      c->options.field, result, found, NULL, err);
-    if (status == STASH_OK && comparison.shapes.size + comparison.errors.size > 0)
+    if (status == STASH_OK &&
+        comparison.shapes.size + comparison.errors.size + comparison.dtypes.size > 0)
         status = stash_fail(err, STASH_INVALID,
                             "%s: it already has the key \"%.*s\", with other values, so this does "
                             "not resume the conversion that made it",
@@ -98,7 +103,11 @@ static stash_status wants(stash_sweep *sweep, size_t position, bool *is_wanted, 
         return STASH_OK;
     STASH_TRY(stash_writer_contains(c->writer, key.data, key.size, &is_there, err));
     *is_wanted = !is_there;
-    return is_there && c->present++ == 0 ? check_same_job(c, position, key, err) : STASH_OK;
+    if (is_there) {
+        c->last_present = position;
+        return c->present++ == 0 ? check_same_job(c, position, err) : STASH_OK;
+    }
+    return c->missing++ == 0 && c->present > 1 ? check_same_job(c, c->last_present, err) : STASH_OK;
 }
 
 static stash_status leave_out(converter *c, size_t position, stash_error *err)
@@ -125,6 +134,9 @@ static stash_status cast_array(converter *c, const stash_array *array, stash_arr
     if (stash_is_integer(to) && !stash_integers_fit(array->data, stash_type_of(from), to, count))
         return stash_fail(err, STASH_INVALID, "%s: an array of %s holds a value that %s cannot",
                           c->path, array->type_name, stash_dtype_name(to));
+    c->has_narrowed |=
+        stash_is_float(to) && !(stash_is_float(from) && to >= STASH_FLOAT32 &&
+                                to <= STASH_FLOAT64 && array->item_size < stash_dtype_size(to));
     stash_request request = {.subject = c->path};
     stash_result result;
     STASH_TRY(
@@ -134,11 +146,16 @@ static stash_status cast_array(converter *c, const stash_array *array, stash_arr
         &result, stash_narrow_all(&run, result.data, to, array, &c->overflows, err), cast);
 }
 
+static bool keeps_codecs(const converter *c)
+{
+    return c->writer->appender && c->writing.max_error == 0 && !c->writing.codec;
+}
+
 static stash_status prepare(stash_sweep *sweep, stash_call *call, const stash_outline *items,
                             stash_error *err)
 {
     converter *c = (converter *)sweep;
-    bool may_carry = c->writer->appender && c->writing.max_error == 0 && !c->writing.codec;
+
     for (size_t i = 0; i < items->count; i++) {
         stash_value *slot = items->slots[i];
         stash_array cast = {0};
@@ -148,8 +165,8 @@ static stash_status prepare(stash_sweep *sweep, stash_call *call, const stash_ou
             stash_array_release(slot->array);
             *slot->array = cast;
             c->cast++;
-        } else if (may_carry) {
-            STASH_TRY(stash_carry_lilcom(&items->leaves[i], slot, &call->arena, err));
+        } else if (keeps_codecs(c)) {
+            STASH_TRY(stash_carry(&items->leaves[i], slot, &call->arena, err));
         }
     }
     return STASH_OK;
@@ -198,6 +215,9 @@ static stash_status append_values(converter *c, size_t position, const stash_arr
         stash_array whole = {.type_name = block->type_name, .rank = layout->rank};
         memcpy(whole.shape, layout->shape, sizeof whole.shape);
         STASH_TRY(name_of(c, position, &key, err));
+        /* Cut into the same chunks, values that came from a grid come to no harm. */
+        if (keeps_codecs(c) && block->dtype == layout->dtype)
+            c->writer->appender->chunker.model = c->sweep.chunks;
         STASH_TRY(stash_writer_begin_sized(c->writer, key, &whole, err));
         c->is_streaming = true;
     }
@@ -313,6 +333,9 @@ static stash_status convert(converter *c, const stash_convert_options *given, ui
     writing->progress = NULL;
     STASH_TRY(stash_writer_open(&c->writer, c->path, writing, err));
     c->joins = !c->writer->appender && !c->writer->format->writer->has_keys;
+    if (c->joins && c->writer->adds)
+        return stash_fail(err, STASH_UNSUPPORTED, "%s: %s has no keys to resume by; replace it",
+                          c->path, c->writer->format->name);
     c->resumes = writing->mode == STASH_APPEND && !c->joins && stash_writer_count(c->writer) > 0;
     c->sweep.wants =
         c->resumes || c->options.keys.include || c->options.keys.exclude ? wants : NULL;
@@ -345,8 +368,7 @@ stash_status stash_convert(const stash_store *source, const char *path,
         .report = {stash_value_new()}};
     uint64_t written = 0;
     stash_status status = convert(&c, options, &written, err);
-    bool is_lossy = c.writing.max_error > 0 || (c.cast > 0 && stash_is_float(c.options.dtype)) ||
-                    (c.writer && c.writer->method > 0);
+    bool is_lossy = c.writing.max_error > 0 || c.has_narrowed || (c.writer && c.writer->method > 0);
     stash_report *r = &c.report;
     stash_report_add_count(r, "items", c.sweep.items - c.extras_read);
     stash_report_add_count(r, "already_there", c.present);
@@ -355,6 +377,10 @@ stash_status stash_convert(const stash_store *source, const char *path,
     stash_report_add_count(r, "cast", c.cast);
     stash_report_add_count(r, "overflows", c.overflows);
     stash_report_add_bool(r, "lossy", is_lossy);
+    stash_report_add_bool(r, "drops_metadata",
+                          c.writer && !stash_writer_keeps_metadata(c.writer) &&
+                              stash_value_count(&source->metadata) > 0 &&
+                              !source->catalog->parts[0]->format->has_extras);
     stash_report_add_bool(r, "adds_to_loss", is_lossy && c.sweep.met_loss);
     stash_report_add(r, "skipped", stash_report_container(r, STASH_KIND_DICT, &c.skipped));
     stash_report_add(r, "left_out", stash_report_container(r, STASH_KIND_LIST, &c.left_out));

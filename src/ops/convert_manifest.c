@@ -18,6 +18,7 @@ typedef struct rewriter {
     uint64_t size;
     stash_buffer text;
     stash_buffer packed;
+    stash_buffer key;
     stash_arena arena; /* for one entry */
     bool has_failed;   /* for want of memory */
 } rewriter;
@@ -42,11 +43,6 @@ static void replace(const stash_value *dict, const char *name, stash_value value
         *member = value;
 }
 
-static stash_value text_value(stash_text text)
-{
-    return (stash_value){STASH_KIND_TEXT, .count = text.size, .text = text.data};
-}
-
 static void repoint(rewriter *r, const stash_value *manifest, const stash_value *cut,
                     stash_text key, const stash_array *array)
 {
@@ -58,9 +54,9 @@ static void repoint(rewriter *r, const stash_value *manifest, const stash_value 
         return;
     for (int axis = 0; axis < array->rank; axis++)
         stash_value_set_int(&extents[axis], (int64_t)array->shape[axis]);
-    replace(stored, "storage_type", text_value(stash_text_of("arraystash")));
-    replace(stored, "storage_path", text_value(stash_text_of(r->storage_path)));
-    replace(stored, "storage_key", text_value(key));
+    replace(stored, "storage_type", stash_text_value(stash_text_of("arraystash")));
+    replace(stored, "storage_path", stash_text_value(stash_text_of(r->storage_path)));
+    replace(stored, "storage_key", stash_text_value(key));
     replace(stored, "shape",
             (stash_value){STASH_KIND_LIST, .count = (size_t)array->rank, .children = extents});
     if (array->rank == 2)
@@ -71,24 +67,52 @@ static void repoint(rewriter *r, const stash_value *manifest, const stash_value 
             replace(manifest, times[i], *stash_value_find(cut, times[i]));
 }
 
-static void repoint_cut(rewriter *r, const stash_value *cut, stash_text id,
-                        const stash_value *record)
+/* `r->key` holds what comes before a field's name. */
+static stash_status repoint_custom(rewriter *r, const stash_value *owner, const stash_value *fields,
+                                   stash_error *err)
+{
+    const stash_value *custom = stash_value_find(owner, "custom");
+    size_t before = r->key.size;
+    for (size_t i = 0; stash_value_key_at(custom, i); i++) {
+        stash_text name = stash_value_as_text(stash_value_key_at(custom, i));
+        const stash_array *array = stash_value_array(stash_value_find(fields, name.data));
+        r->key.size = before;
+        stash_buffer_append(&r->key, name.data, name.size);
+        stash_text key = {r->key.failed ? NULL
+                                        : stash_arena_copy(&r->arena, r->key.data, r->key.size),
+                          r->key.size};
+        if (!key.data)
+            return stash_fail_memory(err);
+        if (array &&
+            (stash_text_is(name, "features") ||
+             stash_store_index(r->result, key.data, key.size, &(int64_t){0}, NULL) == STASH_OK))
+            return stash_fail(
+                err, STASH_UNSUPPORTED,
+                "%s: the storage key \"%.*s\" would mean two arrays; rename the field or the cut",
+                r->path, STASH_SHOW(key));
+        repoint(r, stash_value_at(custom, i), owner, key, array);
+    }
+    return STASH_OK;
+}
+
+static stash_status repoint_cut(rewriter *r, const stash_value *cut, stash_text id,
+                                const stash_value *record, stash_error *err)
 {
     repoint(r, stash_value_find(cut, "features"), cut, id,
             stash_value_array(stash_value_find(record, "features")));
-    const stash_value *custom = stash_value_find(cut, "custom");
-    for (size_t i = 0; stash_value_key_at(custom, i); i++) {
-        stash_text name = stash_value_as_text(stash_value_key_at(custom, i));
-        char *key = stash_arena_alloc(&r->arena, id.size + name.size + 1, 1);
-        r->has_failed |= !key;
-        if (!key)
-            return;
-        memcpy(key, id.data, id.size);
-        key[id.size] = '#';
-        memcpy(key + id.size + 1, name.data, name.size);
-        repoint(r, stash_value_at(custom, i), cut, (stash_text){key, id.size + name.size + 1},
-                stash_value_array(stash_value_find(record, name.data)));
+    r->key.size = 0;
+    stash_buffer_append(&r->key, id.data, id.size);
+    stash_buffer_append(&r->key, "#", 1);
+    STASH_TRY(repoint_custom(r, cut, record, err));
+    const stash_value *said = stash_value_find(cut, "supervisions");
+    for (size_t i = 0; i < stash_value_count(said); i++) {
+        const stash_value *kept = stash_value_at(stash_value_find(record, "supervisions"), i);
+        r->key.size = id.size + 1;
+        stash_buffer_print(&r->key, "supervisions/%zu/custom/", i);
+        STASH_TRY(
+            repoint_custom(r, stash_value_at(said, i), stash_value_find(kept, "custom"), err));
     }
+    return STASH_OK;
 }
 
 static stash_status flush(rewriter *r, stash_error *err)
@@ -125,10 +149,11 @@ static stash_status rewrite_entry(void *context, const stash_line *line, stash_e
     STASH_TRY(stash_json_finish(&json));
     STASH_TRY(stash_store_outline(r->result, found, NULL, &item, err));
     if (item->kind == STASH_KIND_DICT)
-        repoint_cut(r, &entry, key, item);
+        status = repoint_cut(r, &entry, key, item, err);
     else
         repoint(r, &entry, NULL, key, stash_value_array(item));
     stash_value_free(item);
+    STASH_TRY(status);
     stash_json_write(&r->text, &entry);
     stash_buffer_append(&r->text, "\n", 1);
     return r->text.size >= STASH_MIB ? flush(r, err) : STASH_OK;
@@ -161,6 +186,7 @@ stash_status stash_manifest_rewrite(const stash_store *source, const stash_store
     stash_status status = rewrite(&r, err);
     stash_buffer_free(&r.text);
     stash_buffer_free(&r.packed);
+    stash_buffer_free(&r.key);
     stash_arena_free(&r.arena);
     return status;
 }

@@ -54,9 +54,9 @@ static stash_status rebuild(verifier *v, const char *path, const stash_open_opti
                           data);
     if (model.io.backend->stat(model.io.context, index, &info) == 0)
         return STASH_OK;
-    uint64_t count;
-    STASH_TRY(stash_indexed_rebuild(model.io, data, &v->sweep.run, &count, err));
-    v->rebuilt++;
+    bool is_rebuilt;
+    STASH_TRY(stash_indexed_rebuild(model.io, data, &v->sweep.run, &is_rebuilt, err));
+    v->rebuilt += is_rebuilt;
     return STASH_OK;
 }
 
@@ -113,7 +113,8 @@ stash_status stash_verify(const stash_source *sources, size_t count,
                   {stash_value_new()}};
     stash_status status = verify(&v, sources, count, opening, &options, err);
     stash_report *r = &v.report;
-    stash_report_add_bool(r, "ok", v.damaged.size == 0);
+    stash_report_add_bool(r, "ok",
+                          v.damaged.size == 0 && (v.sweep.items > 0 || v.unreadable.size == 0));
     stash_report_add_bool(r, "checksummed", !v.sweep.met_unchecked);
     stash_report_add_count(r, "items", v.sweep.items);
     stash_report_add_count(r, "bytes", v.sweep.bytes);

@@ -119,3 +119,12 @@ def test_names_beyond_ascii_and_h5pys_lock():
         assert_same(file["é/歌"][:], file["plain"][:])
         with pytest.raises(OSError, match="another writer"):
             NumpyHdf5Writer("new.h5", mode="a")
+
+
+def test_what_hdf5_would_change_is_refused():
+    with st.create("new.h5") as writer:
+        for name in "/a", "a//b", "./a", "a/./b":
+            with pytest.raises(ValueError, match="would not keep"):
+                writer[name] = np.arange(3)
+        with pytest.raises(st.UnsupportedError, match="f16"):
+            writer["long"] = np.ones(2, np.longdouble)

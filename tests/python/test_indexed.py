@@ -85,6 +85,7 @@ def test_genefaces_embedded_index_and_chunks(gzipped):
     Path("train.1.data").write_bytes(b"".join(blobs[3:]))
     assert_same_item(list(st.open("train").values()), ITEMS)
     assert st.open("train").metadata["note"] == "x"
+    assert st.verify("train", rebuild_index=True).ok
 
 
 def test_openvpis_hdf5():
@@ -185,3 +186,23 @@ def test_appending():
         for item in ITEMS[3:]:
             writer.append(item)
     assert_same_item(read_classic("train"), ITEMS)
+
+
+def test_what_a_rebuilt_index_cannot_reach_counts_as_damage():
+    write_classic("train", ITEMS)
+    os.remove("train.idx")
+    os.truncate("train.data", os.path.getsize("train.data") - 9)
+    report = st.verify("train", rebuild_index=True)
+    assert (report.ok, report.items, len(st.open("train"))) == (False, 4, 4)
+    with (
+        pytest.raises(st.CorruptError, match="rebuilt index"),
+        st.create("train.data", "a") as writer,
+    ):
+        writer.append(1)
+    assert st.convert("train", "rescued.data", skip_damaged=True).items == 4
+
+
+def test_an_index_alone_is_an_existing_target():
+    Path("train.idx").write_text("mine")
+    with pytest.raises(FileExistsError, match="train.idx"):
+        st.create("train.data")

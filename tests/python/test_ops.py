@@ -215,3 +215,91 @@ def test_the_other_commands_on_records():
     ]
     assert "歌-1" in run(COMMAND, "cat", "train", "1").stdout
     assert json.loads(run(COMMAND, "info", "train", "--json").stdout)["items"] == 2
+
+
+def stash(path, content, mode="w", **options):
+    """The items of a list are unnamed."""
+    with st.create(path, mode, **options) as writer:
+        for key, item in content.items() if isinstance(content, dict) else ():
+            writer[key] = item
+        for item in content if isinstance(content, list) else ():
+            writer.append(item)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("first", "then", "other"),
+    [
+        ({"dtype": "float16"}, {"dtype": "float16"}, [5.1, 6.1, 7.1]),
+        ({"dtype": "float32"}, {}, [0.0, 1.1, 2.1]),
+        ({}, {}, [0.0, 9.0, 1.1]),
+    ],
+)
+def test_resuming_refuses_another_job(first, then, other):
+    st.convert(stash("a.stash", [np.zeros(2), np.full(2, 1.1)]), "out.stash", **first)
+    assert st.convert("a.stash", "out.stash", mode="a", **first).already_there == 2
+    with pytest.raises(ValueError, match="does not resume"):
+        st.convert(stash("b.stash", [np.full(2, n) for n in other]), "out.stash", mode="a", **then)
+    st.convert("a.stash", "x.npy")
+    with pytest.raises(st.UnsupportedError, match="resume"):
+        st.convert("a.stash", "x.npy", mode="a")
+
+
+def test_a_name_that_equals_its_position_stays_a_name():
+
+    st.convert(stash("a.stash", {"200": 1, "1": 2}), "b.stash")
+    assert StashReader("b.stash").find("1") == 2
+    st.convert("a.stash", "train.data")
+    assert np.load("train.idx", allow_pickle=True).item()["id2pos"] == {200: 0, 1: 1}
+
+
+@pytest.mark.parametrize("options", [{"max_error": 0.01}, {"codec": "zstd"}])
+@pytest.mark.parametrize("frames", [900, 1_100_000])
+def test_arrays_keep_their_codecs(options, frames):
+    mel = np.resize(log_mel(999, 8), (frames, 8))
+    stash("a.stash", {"a": mel, "r": {"x": mel[:700]}}, **options)
+    assert st.convert("a.stash", "b.stash").file_bytes == os.path.getsize("a.stash")
+    assert st.diff("a.stash", "b.stash").equal
+
+
+def test_widening_is_no_loss_but_dropped_metadata_is_reported():
+    stash("a.stash", {"a": vectors(2, dtype="f2")}, metadata={"m": 1})
+    report = st.convert("a.stash", "b.npz", dtype="float32")
+    assert (report.lossy, report.drops_metadata) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "equal"),
+    [
+        ({np.int64(1): 1}, {np.int64(2): 1}, False),
+        (np.full((2, 2), None), np.full(4, None), False),
+        (1 + 2j, (1.0, 2.0), False),
+        (set([0, 8]), set([8, 0]), True),  # noqa: C405 (the order of insertion is the point)
+        ({0, 8}, {0, 9}, False),
+    ],
+)
+def test_diff_compares_as_python_does(a, b, equal):
+    assert st.diff(stash("a.stash", [a]), stash("b.stash", [b])).equal == equal
+
+
+def test_a_selection_never_turns_into_other_items():
+    os.mkdir("f")
+    stash("f/0.stash", [1])
+    stash("f/1.stash", [2])
+    selection = st.open("f").select([1])
+    pickled = pickle.dumps(selection)
+    assert pickle.loads(pickled)[0] == 2
+    stash("f/0.stash", [9], "a")
+    for follow in selection.refresh, lambda: pickle.loads(pickled):
+        with pytest.raises(st.CorruptError, match="changed"):
+            follow()
+
+
+def test_a_supervisions_arrays_are_converted_too():
+    with get_writer("numpy_files")("f") as writer:
+        cut = make_cut(writer, "a", 90)
+        cut.supervisions[0].voice = writer.store_array("v", log_mel(1, 5))
+    lhotse.CutSet.from_cuts([cut]).to_file("cuts.jsonl")
+    st.convert("cuts.jsonl", "x.stash", manifest="new.jsonl")
+    os.rename("f", "gone")
+    assert_same(st.open("new.jsonl").read(0, field="supervisions/0/custom/voice"), log_mel(1, 5))

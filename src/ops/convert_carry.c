@@ -1,4 +1,4 @@
-/* Carrying lilcom blobs over as they are. A .stash states their arithmetic, which is whichever
+/* Carrying encoded chunks over as they are. A .stash states lilcom's arithmetic, which is whichever
  * gives the values that were read; so damage to a blob is not sealed in either. */
 #include "ops/convert.h"
 
@@ -32,13 +32,16 @@ static stash_status gives_array(const stash_carried *c, uint64_t rows, bool is_f
     return STASH_OK;
 }
 
-stash_status stash_carry_lilcom(const stash_item *leaf, stash_value *slot, stash_arena *arena,
-                                stash_error *err)
+stash_status stash_carry(const stash_item *leaf, stash_value *slot, stash_arena *arena,
+                         stash_error *err)
 {
     const stash_stored *stored = &leaf->stored;
     const stash_crop *crop = leaf->crop;
-    if (stored->chunk.codec != STASH_CODEC_LILCOM || slot->kind != STASH_KIND_ARRAY ||
-        slot->array->bytes == 0 || (crop && crop->inner_axis > 0))
+    bool is_lilcom = stored->chunk.codec == STASH_CODEC_LILCOM;
+    bool is_ours = !is_lilcom && stored->chunks && stored->chunks->packing != STASH_PACKING_NONE &&
+                   !crop && leaf->natural == stored->type && slot->style == STASH_STYLE_PLAIN;
+    if (!(is_lilcom || is_ours) || slot->kind != STASH_KIND_ARRAY || slot->array->bytes == 0 ||
+        (crop && crop->inner_axis > 0))
         return STASH_OK;
     uint64_t row = crop ? crop->first_row : 0;
     uint64_t rows = crop ? crop->stored_rows : leaf->rows;
@@ -46,7 +49,7 @@ stash_status stash_carry_lilcom(const stash_item *leaf, stash_value *slot, stash
     uint64_t first = row / step;
     stash_carried c = {*slot->array, .blob_rows = step, .skipped_rows = row % step,
                        .count = stash_divide_up(row + rows, step) - first};
-    c.stored_rows = stash_min(c.count * step, stored->shape[0] - first * step);
+    c.stored_rows = is_ours ? rows : stash_min(c.count * step, stored->shape[0] - first * step);
     stash_block *blobs = stash_arena_alloc(arena, c.count, sizeof *blobs);
     if (!blobs)
         return stash_fail_memory(err);
@@ -66,7 +69,11 @@ stash_status stash_carry_lilcom(const stash_item *leaf, stash_value *slot, stash
     }
     c.bytes = bytes;
     c.blobs = blobs;
-    bool is_same = false;
+    bool is_same = is_ours;
+    if (is_ours) {
+        c.packing = stored->chunks->packing;
+        c.exponent = stored->chunks->exponent;
+    }
     for (int is_fused = 0; status == STASH_OK && !is_same && is_fused < 2; is_fused++) {
         c.packing = is_fused ? STASH_PACKING_LILCOM_FUSED : STASH_PACKING_LILCOM_PLAIN;
         status = gives_array(&c, rows, is_fused, room, arena, &is_same, err);
