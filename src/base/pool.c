@@ -131,7 +131,7 @@ static void post(stash_job *job, unsigned helpers)
 {
     stash_lock(STASH_LOCK_POOL);
     stash_on_fork(STASH_LOCK_POOL, forget_workers);
-    while (worker_count < helpers && stash_thread_start(serve))
+    while (worker_count < helpers && stash_thread_start(serve, NULL))
         worker_count++;
     job->wanted = helpers;
     job->later = open_jobs;

@@ -1,13 +1,14 @@
 #include "base/random.h"
 
+#include "base/checked.h"
 #include "base/memory.h"
 
-static uint64_t below(uint64_t *state, uint64_t limit)
+uint64_t stash_random_below(uint64_t *state, uint64_t limit)
 {
     /* Rejecting the lowest 2^64 mod limit values leaves no bias. */
     uint64_t rejected = -limit % limit;
     for (;;) {
-        *state += 0x9E3779B97F4A7C15U;
+        *state += STASH_RANDOM_STEP;
         uint64_t value = stash_mix(*state);
         if (value >= rejected)
             return value % limit;
@@ -32,7 +33,7 @@ bool stash_random_draw(uint64_t seed, uint64_t limit, bool replace, int64_t *out
     uint64_t state = stash_mix(seed);
     if (replace) {
         for (size_t i = 0; i < count; i++)
-            out[i] = (int64_t)below(&state, limit);
+            out[i] = (int64_t)stash_random_below(&state, limit);
         return true;
     }
     /* The first steps of a Fisher-Yates shuffle, storing only the places that were swapped. */
@@ -43,7 +44,7 @@ bool stash_random_draw(uint64_t seed, uint64_t limit, bool replace, int64_t *out
     if (!slots)
         return false;
     for (size_t i = 0; i < count; i++) {
-        uint64_t place = i + below(&state, limit - i);
+        uint64_t place = i + stash_random_below(&state, limit - i);
         const moved *here = find_place(slots, capacity - 1, i);
         uint64_t displaced = here->place ? here->value : i;
         moved *there = find_place(slots, capacity - 1, place);
@@ -52,4 +53,54 @@ bool stash_random_draw(uint64_t seed, uint64_t limit, bool replace, int64_t *out
     }
     stash_free(slots);
     return true;
+}
+
+/* A Feistel network. Each round moves a cell of a grid along its row and then along its column, by
+ * a hash of the other coordinate, which can be undone and so is a permutation. */
+typedef struct network {
+    uint64_t seed;
+    unsigned column_bits;
+    uint64_t rows;
+    unsigned rounds;
+} network;
+
+enum { CELLS_AT_ONCE = 8 };
+
+/* Several at once, since each waits on its own chain of multiplications. */
+static inline void scramble(const network *n, uint64_t *cells, size_t count)
+{
+    uint64_t mask = ((uint64_t)1 << n->column_bits) - 1;
+    uint64_t key = n->seed;
+    for (unsigned round = 0; round < n->rounds; round++) {
+        key += 2 * STASH_RANDOM_STEP;
+        for (size_t i = 0; i < count; i++) {
+            uint64_t row = cells[i] >> n->column_bits;
+            uint64_t column = (cells[i] + stash_mix(key ^ row)) & mask;
+            row += (stash_mix((key + STASH_RANDOM_STEP) ^ column) >> 32) * n->rows >> 32;
+            cells[i] = (row >= n->rows ? row - n->rows : row) << n->column_bits | column;
+        }
+    }
+}
+
+void stash_random_shuffled(uint64_t seed, uint64_t limit, uint64_t first, int64_t *out,
+                           size_t count)
+{
+    /* A small grid has few moves to choose from, and needs more rounds to forget its start. */
+    network n = {stash_mix(seed), 2, .rounds = limit < 4096 ? 12 : 4};
+    while (limit >> n.column_bits >> n.column_bits > 0)
+        n.column_bits++;
+    n.rows = stash_max(stash_divide_up(limit, (uint64_t)1 << n.column_bits), 4);
+    for (size_t done = 0; done < count; done += CELLS_AT_ONCE) {
+        uint64_t cells[CELLS_AT_ONCE];
+        size_t some = stash_min(CELLS_AT_ONCE, count - done);
+        for (size_t i = 0; i < some; i++)
+            cells[i] = first + done + i;
+        scramble(&n, cells, some);
+        for (size_t i = 0; i < some; i++) {
+            /* The grid has a few cells too many. Going on from those keeps it a permutation. */
+            while (cells[i] >= limit)
+                scramble(&n, &cells[i], 1);
+            out[done + i] = (int64_t)cells[i];
+        }
+    }
 }

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define STASH_RANDOM_STEP 0x9E3779B97F4A7C15U
+
 static inline uint64_t stash_mix(uint64_t x)
 {
     x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9U;
@@ -13,7 +15,19 @@ static inline uint64_t stash_mix(uint64_t x)
     return x ^ (x >> 31);
 }
 
+/* A seed of its own for each `number`, such as an epoch. */
+static inline uint64_t stash_random_branch(uint64_t seed, uint64_t number)
+{
+    return stash_mix(stash_mix(seed + STASH_RANDOM_STEP) + number);
+}
+
+/* The next number below `limit`, which is not 0. */
+uint64_t stash_random_below(uint64_t *state, uint64_t limit);
 /* `count` numbers below `limit`, in random order; false if memory runs out. */
 bool stash_random_draw(uint64_t seed, uint64_t limit, bool replace, int64_t *out, size_t count);
+/* Places `first` to `first + count` of one shuffle of the numbers below `limit`. Each is computed
+ * by itself, with no table. */
+void stash_random_shuffled(uint64_t seed, uint64_t limit, uint64_t first, int64_t *out,
+                           size_t count);
 
 #endif

@@ -116,7 +116,7 @@ void stash_once(stash_once_id id, void (*set_up)(void))
     pthread_once(&done[id], set_up);
 }
 
-bool stash_thread_start(void *(*run)(void *))
+bool stash_thread_start(void *(*run)(void *), void *argument)
 {
     sigset_t all;
     sigset_t before;
@@ -126,7 +126,7 @@ bool stash_thread_start(void *(*run)(void *))
     sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
-    bool started = pthread_create(&thread, NULL, run, NULL) == 0;
+    bool started = pthread_create(&thread, NULL, run, argument) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (started)
         pthread_detach(thread);

@@ -10,6 +10,7 @@
 typedef enum stash_lock_id {
     STASH_LOCK_HDF5,    /* libhdf5; the one lock held across I/O */
     STASH_LOCK_POOL,    /* the pool's jobs and workers */
+    STASH_LOCK_LOADERS, /* every Loader's queue */
     STASH_LOCK_FILES,   /* the cache of open files */
     STASH_LOCK_RINGS,   /* the idle io_uring rings */
     STASH_LOCK_STAGED,  /* the files being written */
@@ -35,7 +36,7 @@ typedef enum stash_once_id { STASH_ONCE_KERNELS, STASH_ONCE_COUNT } stash_once_i
 void stash_once(stash_once_id id, void (*set_up)(void));
 
 /* Starts a detached thread that takes no signals. */
-bool stash_thread_start(void *(*run)(void *));
+bool stash_thread_start(void *(*run)(void *), void *argument);
 void stash_thread_yield(void);
 uint64_t stash_nanoseconds(void);
 

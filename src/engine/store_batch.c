@@ -1,10 +1,4 @@
-/* Items padded into one array. */
-#include "engine/store_call.h"
-
-typedef struct window {
-    int64_t start;
-    int64_t stop;
-} window;
+#include "engine/store_batch.h"
 
 /* An empty list, and an empty array in lilcom or Kaldi, have lost their type or their other
  * extents. */
@@ -16,8 +10,9 @@ static bool is_shapeless(const stash_item *item)
             item->part->format == &stash_format_ark);
 }
 
-static stash_status shape_batch(const stash_call *c, const window *windows, const stash_type **type,
-                                int *rank, uint64_t *shape, stash_error *err)
+static stash_status shape_batch(const stash_call *c, const stash_span *spans,
+                                const stash_type **type, int *rank, uint64_t *shape,
+                                stash_error *err)
 {
     const stash_item *first = c->items;
     while (first + 1 < c->items + c->count && is_shapeless(first))
@@ -40,7 +35,7 @@ static stash_status shape_batch(const stash_call *c, const window *windows, cons
                               stash_show_shape(item->shape, item->rank).text,
                               STASH_SHOW(first->key), first->type->name,
                               stash_show_shape(first->shape, first->rank).text);
-        shape[1] = stash_max(shape[1], (uint64_t)(windows[i].stop - windows[i].start));
+        shape[1] = stash_max(shape[1], (uint64_t)(spans[i].stop - spans[i].start));
     }
     for (int axis = 1; c->count > 0 && axis < first->rank; axis++)
         shape[(*rank)++] = first->shape[axis];
@@ -48,6 +43,17 @@ static stash_status shape_batch(const stash_call *c, const window *windows, cons
             : c->count > 0 ? first->natural
                            : stash_type_of(STASH_FLOAT32);
     return STASH_OK;
+}
+
+bool stash_can_pad(stash_dtype dtype, double pad)
+{
+    uint8_t element[16];
+    double kept = 0;
+    if (stash_is_numeric(dtype)) {
+        stash_cast_with(stash_kernels_get(), element, dtype, &pad, STASH_FLOAT64, 1);
+        stash_cast_with(stash_kernels_get(), &kept, STASH_FLOAT64, element, dtype, 1);
+    }
+    return kept == pad || stash_is_float(dtype) || stash_is_complex(dtype);
 }
 
 /* One element of padding, in at most 16 bytes. `is_zero` leaves them unset. */
@@ -61,13 +67,9 @@ static stash_status make_pad(const stash_call *c, const stash_type *type, uint8_
     *is_zero = !pad || stash_load_le(pad, sizeof *pad) == stash_load_le(&zero, sizeof zero);
     if (*is_zero)
         return STASH_OK;
-    double kept = 0;
-    if (stash_is_numeric(type->dtype)) {
+    if (stash_is_numeric(type->dtype))
         stash_cast_with(stash_kernels_get(), element, type->dtype, pad, STASH_FLOAT64, 1);
-        stash_cast_with(stash_kernels_get(), &kept, STASH_FLOAT64, element, type->dtype, 1);
-    }
-    if (request->options.pad && kept != *pad && !stash_is_float(type->dtype) &&
-        !stash_is_complex(type->dtype))
+    if (request->options.pad && !stash_can_pad(type->dtype, *pad))
         return stash_fail(err, STASH_INVALID, "%s: %s cannot be padded with %g", request->subject,
                           type->name, *pad);
     return STASH_OK;
@@ -85,7 +87,7 @@ static void fill(uint8_t *out, size_t size, const uint8_t *element, size_t eleme
 }
 
 typedef struct padding {
-    const window *windows;
+    const stash_span *spans;
     const stash_result *result;
     size_t count;
     size_t per_task;
@@ -99,7 +101,7 @@ static stash_status pad_some(void *context, size_t index, stash_worker *worker, 
     const padding *p = context;
     size_t size = p->result->row_size;
     for (size_t i = index * p->per_task; i < stash_min((index + 1) * p->per_task, p->count); i++) {
-        size_t used = (size_t)(p->windows[i].stop - p->windows[i].start) * p->row_size;
+        size_t used = (size_t)(p->spans[i].stop - p->spans[i].start) * p->row_size;
         uint8_t *out = p->result->data + i * size + used;
         if (p->is_zero)
             memset(out, 0, size - used);
@@ -109,10 +111,10 @@ static stash_status pad_some(void *context, size_t index, stash_worker *worker, 
     return STASH_OK;
 }
 
-static stash_status fill_batch(const stash_call *c, const window *windows,
+static stash_status fill_batch(const stash_call *c, const stash_span *spans,
                                const stash_result *result, stash_error *err)
 {
-    padding p = {windows, result, c->count};
+    padding p = {spans, result, c->count};
     STASH_TRY(make_pad(c, result->type, p.element, &p.is_zero, err));
     if (result->row_size == 0)
         return STASH_OK;
@@ -124,32 +126,39 @@ static stash_status fill_batch(const stash_call *c, const window *windows,
     STASH_TRY(stash_plan_init(&plan, &c->request, c->count, c->count, err));
     for (size_t i = 0; i < c->count; i++)
         stash_plan_add(&plan, stash_plan_bind(&plan, &c->items[i], result->type),
-                       (uint64_t)windows[i].start, (uint64_t)(windows[i].stop - windows[i].start),
+                       (uint64_t)spans[i].start, (uint64_t)(spans[i].stop - spans[i].start),
                        result->data + i * result->row_size);
     stash_status status = stash_plan_run(&plan, err);
     stash_plan_free(&plan);
     return status;
 }
 
-static stash_status read_batch(stash_call *c, const int64_t *starts, const int64_t *stops,
-                               stash_array *out, int64_t *lengths, stash_error *err)
+stash_status stash_call_batch(const stash_call *c, const stash_span *spans, uint64_t least_rows,
+                              stash_array *out, stash_error *err)
 {
-    window *windows = stash_arena_alloc(&c->arena, c->count, sizeof *windows);
-    if (!windows)
-        return stash_fail_memory(err);
-    for (size_t i = 0; i < c->count; i++) {
-        windows[i] = (window){starts ? starts[i] : 0, stops ? stops[i] : STASH_END};
-        STASH_TRY(stash_item_clip(&c->items[i], &windows[i].start, &windows[i].stop, err));
-        if (lengths)
-            lengths[i] = windows[i].stop - windows[i].start;
-    }
     const stash_type *type;
     int rank;
     uint64_t shape[STASH_MAX_RANK + 1];
     stash_result result;
-    STASH_TRY(shape_batch(c, windows, &type, &rank, shape, err));
+    STASH_TRY(shape_batch(c, spans, &type, &rank, shape, err));
+    shape[1] = stash_max(shape[1], least_rows);
     STASH_TRY(stash_result_begin(&result, &c->request, type, rank, shape, err));
-    return stash_result_end(&result, fill_batch(c, windows, &result, err), out);
+    return stash_result_end(&result, fill_batch(c, spans, &result, err), out);
+}
+
+static stash_status read_batch(stash_call *c, const int64_t *starts, const int64_t *stops,
+                               stash_array *out, int64_t *lengths, stash_error *err)
+{
+    stash_span *spans = stash_arena_alloc(&c->arena, c->count, sizeof *spans);
+    if (!spans)
+        return stash_fail_memory(err);
+    for (size_t i = 0; i < c->count; i++) {
+        spans[i] = (stash_span){starts ? starts[i] : 0, stops ? stops[i] : STASH_END};
+        STASH_TRY(stash_item_clip(&c->items[i], &spans[i].start, &spans[i].stop, err));
+        if (lengths)
+            lengths[i] = spans[i].stop - spans[i].start;
+    }
+    return stash_call_batch(c, spans, 0, out, err);
 }
 
 stash_status stash_store_batch(const stash_store *store, const int64_t *positions,

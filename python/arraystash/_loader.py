@@ -1,0 +1,223 @@
+"""Loader: batches made ready on the library's threads."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from arraystash import _native
+from arraystash._arrays import Array, DType
+from arraystash._sampler import Sampler, State, whole_number
+from arraystash._store import Store
+from arraystash._table import Table, _as_ids
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Batch:
+    """What a Loader gives. `batch[name]` is a field; "data" is that of plain arrays and rows.
+
+    Attributes:
+        fields: arrays and lists of numbers padded, scalars stacked, the rest as lists.
+        lengths: the rows of each item, for the fields that are padded.
+        keys: None for a Table.
+        is_repeat: whether it only fills the last step, another rank having it too.
+    """
+
+    __module__ = "arraystash"
+
+    fields: dict[str, Any]
+    lengths: dict[str, Array]
+    ids: Array
+    keys: list[str] | None
+    is_repeat: bool
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.fields:
+            raise KeyError(f"no field {name!r}; the batch has {list(self.fields)}")
+        return self.fields[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.fields)
+
+
+def field_names(fields: Iterable[str] | str | None) -> list[str] | None:
+    return None if fields is None else [fields] if isinstance(fields, str) else list(fields)
+
+
+class Loader:
+    """Batches of a Store or a Table, read ahead on native threads, with no worker processes.
+
+    An error is raised at the batch that it belongs to, and the iterator can go on past it.
+
+    Args:
+        sampler: a Sampler, or any iterable of lists of ids.
+        fields: by default all that the items have, with None where one lacks a field.
+        dtype, pad: a dict by field, or one for all. Among several fields, one `dtype` is for those
+            of its kind, floats or integers, and one `pad` for those that can hold it.
+        crop: the rows of a random window, by field. The sizes stand for the same time, and an
+            item's windows start together. One number is for the only field, or the default one.
+        normalize: as in `Table.take`.
+        prefetch: the batches to keep ready. With 0, each is read when it is asked for.
+    """
+
+    __module__ = "arraystash"
+
+    def __init__(
+        self,
+        store_or_table: Store | Table,
+        sampler: Sampler | Iterable[Any],
+        *,
+        fields: Iterable[str] | str | None = None,
+        dtype: DType | Mapping[str, DType] = None,
+        pad: float | Mapping[str, float] | None = None,
+        crop: int | Mapping[str, int] | None = None,
+        normalize: bool | None = None,
+        prefetch: int = 2,
+    ) -> None:
+        if not isinstance(store_or_table, (Store, Table)):
+            kind = type(store_or_table).__name__
+            raise TypeError(f"a Loader takes a Store or a Table, not {kind}")
+        self.source = store_or_table
+        self.sampler = sampler
+        self._prefetch = min(whole_number("prefetch", prefetch, 0), 2**31)
+        self._normalize = normalize
+        self._passes = 0
+        self._fingerprint: tuple[object, str] | None = None
+        settings = {"dtype": dtype, "pad": pad, "crop": crop}
+        self._by_field = {k: dict(v) for k, v in settings.items() if isinstance(v, Mapping)}
+        self._common = {k: v for k, v in settings.items() if k not in self._by_field}
+        named = list(dict.fromkeys(name for each in self._by_field.values() for name in each))
+        listed = field_names(fields)
+        self._adds_other_fields = listed is None
+        self._names = named if listed is None else listed
+        if unknown := [name for name in named if name not in self._names]:
+            raise ValueError(f"{unknown} have a dtype, pad or crop, but are not among the fields")
+        if isinstance(sampler, Sampler) and sampler._count != len(store_or_table):
+            raise ValueError(
+                f"{store_or_table._origin()}: it has {len(store_or_table)} items, but the sampler "
+                f"is for {sampler._count}"
+            )
+        # Opening a pass of no batches checks the rest.
+        self._open(None, State(0, 0, 0, 0))
+
+    def _setting(
+        self, name: str | None, dtype: DType = None, pad: Any = None, crop: int | None = None
+    ) -> tuple[object, ...]:
+        rows = 0 if crop is None else whole_number("crop", crop, 1)
+        return rows, self.source._options(dtype, self._normalize, name, pad=pad)
+
+    def _open(self, sampler: object, state: State) -> object:
+        settings = [
+            self._setting(name, **{what: each.get(name) for what, each in self._by_field.items()})
+            for name in self._names
+        ]
+        return _native.loader_open(
+            self.source._handle,
+            sampler,
+            state,
+            (*settings, self._setting(None, **self._common)),
+            self._adds_other_fields,
+            self._prefetch,
+        )
+
+    def __len__(self) -> int:
+        return len(self.sampler)  # type: ignore[arg-type]
+
+    def __iter__(self) -> Iterator[Batch]:
+        if isinstance(self.sampler, Sampler):
+            return _SampledPass(self, self.sampler)
+        self._passes += 1
+        return _ListedPass(self, State(0, 0, self._passes - 1, 0))
+
+    def _own_sampler(self) -> Sampler:
+        if not isinstance(self.sampler, Sampler):
+            raise TypeError("only a Loader with an arraystash.Sampler has epochs and a state")
+        return self.sampler
+
+    def _source_fingerprint(self) -> str:
+        """It may hash every key, so it is kept until the source is refreshed."""
+        version = id(self.source._handle), len(self.source)
+        if self._fingerprint is None or self._fingerprint[0] != version:
+            self._fingerprint = version, f"{self.source._fingerprint(len(self.source)):016x}"
+        return self._fingerprint[1]
+
+    def set_epoch(self, epoch: int) -> None:
+        """As the Sampler's. It picks the crops too."""
+        self._own_sampler().set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The Sampler's, which counts only delivered batches, with a fingerprint of the source."""
+        return self._own_sampler().state_dict() | {"source": self._source_fingerprint()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """As the Sampler's, but it also refuses a source with other keys or shards."""
+        if state_dict.get("source") not in (None, self._source_fingerprint()):
+            raise ValueError(
+                f"{self.source._origin()}: the state was saved with other data; if the items are "
+                "the same and in the same order, load it into the Sampler instead"
+            )
+        self._own_sampler().load_state_dict(state_dict)
+
+
+class _Pass(Iterator[Batch]):
+    """Its threads end when it is exhausted or let go of."""
+
+    def __init__(self, loader: Loader, sampler: object, state: State) -> None:
+        self._source = loader.source
+        self._state = state
+        self._handle: object = loader._open(sampler, state)
+
+    def _take(self) -> Batch | None:
+        if self._handle is None:
+            return None
+        _ = self._source._handle
+        found = _native.loader_next(self._handle, self._source._wraps)
+        if found is None:
+            self._handle = None
+            return None
+        self._state = State(*self._state[:3], found[1])
+        return Batch(**found[0])
+
+
+class _SampledPass(_Pass):
+    def __init__(self, loader: Loader, sampler: Sampler) -> None:
+        super().__init__(loader, sampler._handle, sampler._begin())
+        self._sampler = sampler
+
+    def __next__(self) -> Batch:
+        batch = self._take()
+        self._sampler._deliver(self._state)
+        if batch is None:
+            raise StopIteration
+        return batch
+
+
+class _ListedPass(_Pass):
+    def __init__(self, loader: Loader, state: State) -> None:
+        super().__init__(loader, None, state)
+        self._batches = iter(loader.sampler)
+        self._failure: Exception | None = None
+        for _ in range(loader._prefetch):
+            if not self._order():
+                break
+
+    def _order(self) -> bool:
+        """A failure waits until the batches before it have been delivered."""
+        try:
+            if self._failure is None and self._handle is not None:
+                _native.loader_add(self._handle, _as_ids(next(self._batches)))
+                return True
+        except Exception as failure:
+            self._failure = failure
+        return False
+
+    def __next__(self) -> Batch:
+        self._order()
+        batch = self._take()
+        if batch is not None:
+            return batch
+        try:
+            raise self._failure or StopIteration
+        finally:
+            self._failure = None

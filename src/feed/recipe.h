@@ -1,0 +1,26 @@
+/* How a Loader turns ids into a batch. It never changes, so any thread may follow it. */
+#ifndef STASH_FEED_RECIPE_H
+#define STASH_FEED_RECIPE_H
+
+#include "engine/request.h"
+
+#define STASH_PLAIN_FIELD "data"
+
+typedef struct stash_recipe {
+    const stash_store *store; /* or else */
+    const stash_table *table;
+    stash_catalog *catalog;
+    stash_loader_options options; /* what they point to is in the arena */
+    uint64_t crop_seed;
+    stash_arena arena;
+} stash_recipe;
+
+/* With its first three members set. Free the arena afterwards, also on failure. */
+stash_status stash_recipe_init(stash_recipe *recipe, const stash_loader_options *options,
+                               stash_error *err);
+/* Gives the dict that stash_loader_next describes. */
+stash_status stash_recipe_follow(const stash_recipe *recipe, const int64_t *ids, size_t count,
+                                 bool is_repeat, const stash_run *run, stash_value **batch,
+                                 stash_error *err);
+
+#endif

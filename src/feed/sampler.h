@@ -1,0 +1,24 @@
+/* A Sampler's steps, for a Loader to list on one thread and fill in on another. */
+#ifndef STASH_FEED_SAMPLER_H
+#define STASH_FEED_SAMPLER_H
+
+#include "base/error.h"
+
+/* This rank's batch: a run of places in a shuffle of all the items, or of one bucket's. */
+typedef struct stash_step {
+    uint64_t seed;
+    uint64_t limit;
+    uint64_t first;
+    size_t count;
+    const uint32_t *ids; /* the bucket's, or NULL */
+    bool is_repeat;
+} stash_step;
+
+uint64_t stash_sampler_count(const stash_sampler *sampler);
+stash_status stash_sampler_check(const stash_sampler *sampler, const stash_sampler_state *state,
+                                 stash_error *err);
+/* Moves a checked state on. False after the last step. */
+bool stash_sampler_step(const stash_sampler *sampler, stash_sampler_state *state, stash_step *step);
+void stash_sampler_fill(const stash_sampler *sampler, const stash_step *step, int64_t *ids);
+
+#endif
