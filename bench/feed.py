@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -134,6 +135,8 @@ def planning(folder: Path) -> Iterator[Comparison | Figure]:
     ours = race_samplers(
         lambda: st.Sampler(lengths, max_frames=MAX_FRAMES), lambda ids: lengths[ids], LENGTHS
     )
+    # It suggests a lazy manifest, which would be slower.
+    warnings.filterwarnings("ignore", ".*with an eagerly read CutSet")
     theirs = race_samplers(
         lambda: DynamicBucketingSampler(
             cuts, max_duration=MAX_FRAMES / 100, num_buckets=30, shuffle=True
