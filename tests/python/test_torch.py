@@ -99,7 +99,8 @@ place = [f"--master-addr={{address}}", f"--local-addr={{address}}", f"--master-p
 script = [{str(ROOT / "examples/train.py")!r}, *{arguments}]
 torch.distributed.run.main(["--nproc-per-node=2", *place, *script])
 """
-    return python(code, GLOO_SOCKET_IFNAME="lo")
+    # torch would ask DNS for the names of its peers.
+    return python(code, GLOO_SOCKET_IFNAME="lo", RES_OPTIONS="attempts:0")
 
 
 def test_the_example_is_stopped_and_resumed():
