@@ -102,7 +102,7 @@ class Loader:
         self._open(None, State(0, 0, 0, 0))
 
     def _setting(
-        self, name: str | None, dtype: DType = None, pad: Any = None, crop: int | None = None
+        self, name: str | None, dtype: DType = None, pad: Any = None, crop: Any = None
     ) -> tuple[object, ...]:
         rows = 0 if crop is None else whole_number("crop", crop, 1)
         return rows, self.source._options(dtype, self._normalize, name, pad=pad)

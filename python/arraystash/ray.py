@@ -13,7 +13,7 @@ import itertools
 import os
 import pickle
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from ray.data.datasource import WriteResult
 import arraystash as st
 from arraystash._arrays import DType
 from arraystash._loader import field_names
+from arraystash._reader import Reader
 from arraystash._sampler import whole_number
 from arraystash._sources import Path, Source, encode_path
 
@@ -39,26 +40,31 @@ _DATA = "data"
 class _Copy:
     """A Store or a Table on its way to the workers, each of which opens it once."""
 
-    pickled: bytes = dataclasses.field(repr=False)
+    open: Callable[[], Any] = dataclasses.field(compare=False, repr=False)
     job: uuid.UUID = dataclasses.field(default_factory=uuid.uuid4)
-
-    @classmethod
-    def of(cls, source: st.Store | st.Table) -> _Copy:
-        return cls(pickle.dumps(source))
 
 
 @functools.lru_cache(maxsize=1)
 def _opened(copy: _Copy) -> Any:
-    return pickle.loads(copy.pickled)
+    return copy.open()
 
 
-def _open(opener: Any, source: Any, options: Mapping[str, Any]) -> Any:
-    if not isinstance(source, (st.Store, st.Table)):
-        # Ray gives a task one CPU.
-        return opener(source, **{"threads": 1, **options})
-    if options:
-        raise TypeError(f"{list(options)} are for opening, and the source is already open")
-    return source
+def _reopen(opener: Callable[[], Reader], count: int, fingerprint: int) -> Reader:
+    return opener()._check_same(count, fingerprint)
+
+
+def _open(opener: Callable[..., Any], source: Any, options: dict[str, Any]) -> tuple[Any, _Copy]:
+    """A reader's pickle leaves out any secrets, so options that are given go as they are."""
+    if isinstance(source, Reader):
+        if options:
+            raise TypeError(f"{list(options)} are for opening, and the source is already open")
+        return source, _Copy(functools.partial(pickle.loads, pickle.dumps(source)))
+    reader = opener(source, **options)
+    # Ray gives a task one CPU, and maybe another working folder.
+    options = {"threads": 1} | options | {"root": reader._opening.root}
+    again = functools.partial(opener, reader._portable_sources(), **options)
+    count = len(reader)
+    return reader, _Copy(functools.partial(_reopen, again, count, reader._fingerprint(count)))
 
 
 def _split(count: int, parts: int) -> list[range]:
@@ -67,28 +73,30 @@ def _split(count: int, parts: int) -> list[range]:
 
 
 class Datasource(ray.data.Datasource):
-    """An open Store or Table, for `ray.data.read_datasource`. See `read` and `read_table`."""
+    """For `ray.data.read_datasource`: what `read` does, or with `as_table` `read_table`."""
 
     def __init__(
         self,
-        source: st.Store | st.Table,
+        source: st.Store | st.Table | Source,
         *,
+        as_table: bool = False,
         fields: Iterable[str] | str | None = None,
         key: str = "key",
         dtype: DType = None,
         normalize: bool | None = None,
+        **options: Any,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        is_table = isinstance(source, st.Table)
+        reader, self._copy = _open(st.open_table if as_table else st.open, source, options)
+        is_table = isinstance(reader, st.Table)
         if fields is not None if is_table else (dtype is not None or normalize is not None):
             raise TypeError("fields are for a Store, and dtype and normalize for a Table")
-        self._copy = _Copy.of(source)
-        self._count = len(source)
+        self._count = len(reader)
         self._fields = field_names(fields)
         self._key = key
         self._conversion = {"dtype": dtype, "normalize": normalize}
         some = range(0, self._count, max(self._count // 8, 1))
-        size = BlockAccessor.for_block(self._block(source, some)).size_bytes() if some else 0
+        size = BlockAccessor.for_block(self._block(reader, some)).size_bytes() if some else 0
         self._item_bytes = size // max(len(some), 1) + 1
 
     def _columns(self, store: st.Store, positions: range) -> dict[str, Any]:
@@ -136,6 +144,11 @@ class Datasource(ray.data.Datasource):
         ]
 
 
+def _read(datasource: Datasource, blocks: int | None) -> ray.data.Dataset:
+    dataset: ray.data.Dataset = ray.data.read_datasource(datasource, override_num_blocks=blocks)
+    return dataset
+
+
 def read(
     source: st.Store | Source,
     *,
@@ -148,8 +161,7 @@ def read(
 
     `options` are those of `arraystash.open`. For Ray's other options, use a `Datasource`.
     """
-    datasource = Datasource(_open(st.open, source, options), fields=fields, key=key)
-    return ray.data.read_datasource(datasource, override_num_blocks=override_num_blocks)
+    return _read(Datasource(source, fields=fields, key=key, **options), override_num_blocks)
 
 
 def read_table(
@@ -161,8 +173,8 @@ def read_table(
     **options: Any,
 ) -> ray.data.Dataset:
     """The columns "id" and "data". `options` are those of `arraystash.open_table`."""
-    datasource = Datasource(_open(st.open_table, source, options), dtype=dtype, normalize=normalize)
-    return ray.data.read_datasource(datasource, override_num_blocks=override_num_blocks)
+    datasource = Datasource(source, as_table=True, dtype=dtype, normalize=normalize, **options)
+    return _read(datasource, override_num_blocks)
 
 
 def _claim(folder: Path, storage_options: Mapping[str, Any] | None) -> str:
@@ -214,8 +226,8 @@ class Datasink(ray.data.Datasink[None]):
 
     def _write_items(self, writer: st.Writer, blocks: Iterable[BlockAccessor]) -> None:
         for block in blocks:
-            for row in block.iter_rows(public_row_format=True):
-                record: dict[Any, Any] = dict(row)
+            rows: Iterator[Any] = block.iter_rows(public_row_format=True)
+            for record in map(dict, rows):
                 has_key = self._key in record
                 key = record.pop(self._key, None)
                 item = record[_DATA] if list(record) == [_DATA] else record
@@ -287,26 +299,26 @@ def convert(
 
     Args:
         shards: one task each; by default at least the cluster's CPUs.
-        storage_options: for the source and the folder.
+        storage_options: for the folder, and for the source unless it is open.
         ray_remote_args: for each task, such as `max_retries`.
         options: those of `arraystash.open`.
     """
     if not isinstance(source, st.Store):
         options["storage_options"] = storage_options
-    store = _open(st.open, source, options)
+    store, copy = _open(st.open, source, options)
     if shards is None:
         if not ray.is_initialized():
             ray.init()
-        cpus = ray.cluster_resources().get("CPU", 1)  # type: ignore[no-untyped-call]
+        cpus = ray.cluster_resources().get("CPU", 1)
         shards = max(int(cpus), len(store) // _ITEMS_A_SHARD + 1)
     parts = _split(len(store), max(min(whole_number("shards", shards, 1), len(store)), 1))
     path = _claim(folder, storage_options)
     how = {"dtype": dtype, "max_error": max_error, "codec": codec, "field": field}
     how |= {"metadata": metadata, "storage_options": storage_options}
     task: Any = ray.remote(_convert_shard).options(**(ray_remote_args or {}))
-    copy = ray.put(_Copy.of(store))
+    shared = ray.put(copy)
     running = [
-        task.remote(copy, part, f"{path}/part-{number:05}-of-{len(parts):05}.stash", how)
+        task.remote(shared, part, f"{path}/part-{number:05}-of-{len(parts):05}.stash", how)
         for number, part in enumerate(parts, 1)
     ]
     try:

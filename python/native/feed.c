@@ -100,12 +100,11 @@ typedef struct pass {
  * a later one is. */
 static pass *lingering;
 
-static void destroy_loader(PyObject *capsule)
+static void let_go(pass *p)
 {
-    pass *p = PyCapsule_GetPointer(capsule, LOADER);
-    bool has_ended;
-    RELEASED(has_ended, stash_loader_stop(p->loader, 200));
-    (void)has_ended;
+    PyThreadState *saved = PyEval_SaveThread();
+    stash_loader_stop(p->loader, 200);
+    PyEval_RestoreThread(saved);
     p->next = lingering;
     lingering = NULL;
     for (pass *next; p; p = next) {
@@ -119,6 +118,11 @@ static void destroy_loader(PyObject *capsule)
             lingering = p;
         }
     }
+}
+
+static void destroy_loader(PyObject *capsule)
+{
+    let_go(PyCapsule_GetPointer(capsule, LOADER));
 }
 
 /* From (crop, the options of a read), of which `call` keeps the name and the pad. */
@@ -136,10 +140,11 @@ static stash_loader *open_loader(PyObject *source, const stash_loader_options *o
 {
     stash_loader *loader;
     stash_error err;
-    stash_status status =
-        PyCapsule_IsValid(source, STORE)
-            ? stash_store_loader(&loader, PyCapsule_GetPointer(source, STORE), options, &err)
-            : stash_table_loader(&loader, PyCapsule_GetPointer(source, TABLE), options, &err);
+    stash_status status;
+    bool is_store = PyCapsule_IsValid(source, STORE);
+    void *reader = PyCapsule_GetPointer(source, is_store ? STORE : TABLE);
+    RELEASED(status, is_store ? stash_store_loader(&loader, reader, options, &err)
+                              : stash_table_loader(&loader, reader, options, &err));
     if (status != STASH_OK)
         raise_error(&err);
     return loader;
@@ -161,7 +166,9 @@ static PyObject *loader_open(PyObject *module, PyObject *args)
     stash_loader_field *fields = PyMem_Calloc(count + 1, sizeof *fields);
     read_call *calls = PyMem_Calloc(count + 1, sizeof *calls);
     pass *p = PyMem_Calloc(1, sizeof *p);
-    bool is_parsed = (fields && calls && p) || PyErr_NoMemory();
+    bool is_parsed = fields && calls && p;
+    if (!is_parsed)
+        PyErr_NoMemory();
     for (size_t i = 0; is_parsed && i <= count; i++)
         is_parsed = parse_field(PyTuple_GetItem(settings, (Py_ssize_t)i), &fields[i], &calls[i]);
     PyObject *handle = NULL;
@@ -176,12 +183,13 @@ static PyObject *loader_open(PyObject *module, PyObject *args)
         options.threads = calls[count].options.threads;
         options.stays_on_caller = options.prefetch == 0;
         p->loader = open_loader(source, &options);
-        handle = p->loader ? new_handle(p, LOADER, destroy_loader, NULL) : NULL;
     }
-    if (handle) {
+    if (p && p->loader) {
         p->kept = Py_NewRef(args);
-    } else if (p) {
-        stash_loader_close(p->loader);
+        handle = new_handle(p, LOADER, destroy_loader, NULL);
+        if (!handle)
+            let_go(p);
+    } else {
         PyMem_Free(p);
     }
     PyMem_Free(calls);

@@ -1,13 +1,15 @@
 """On a real Ray, which stays on loopback and asks nothing of the outside."""
 
 import os
+import re
 import signal
 import tempfile
 from pathlib import Path
 
+import lhotse
 import numpy as np
 import pytest
-from helpers import assert_same, vectors
+from helpers import ROOT, assert_same, vectors
 
 import arraystash as st
 
@@ -114,13 +116,17 @@ def test_converting_from_s3_with_a_worker_killed(s3, monkeypatch):
         return report
 
     monkeypatch.setattr(st_ray, "_convert_shard", unlucky)
-    source = st.open(f"{s3.url}/r.data", storage_options=s3.storage_options)
-    report = st_ray.convert(source, "out", shards=3)
+    options = {"storage_options": s3.storage_options}
+    report = st_ray.convert(f"{s3.url}/r.data", f"{s3.url}/out", shards=3, **options)
     assert Path("killed").exists()
-    assert sorted(os.listdir("out")) == [f"part-0000{i}-of-00003.stash" for i in (1, 2, 3)]
+    assert s3.names()[:-2] == [f"out/part-0000{i}-of-00003.stash" for i in (1, 2, 3)]
     assert (report.items, report.lossy) == (60, False)
-    assert list(st.open("out")) == list(source)
-    assert st.diff("out", "r.data").equal
+    result = st.open(f"{s3.url}/out", **options)
+    assert list(result) == list(st.open("r.data"))
+    assert st.diff(result, "r.data").equal
+    s3.client.delete_object(Bucket=s3.bucket, Key=f"{s3.prefix}/{s3.names()[0]}")
+    with pytest.raises(FileExistsError, match="new folder"):
+        st_ray.Datasink(f"{s3.url}/out", **options)
 
 
 def test_converting_keeps_keys_that_look_like_positions():
@@ -162,6 +168,18 @@ def test_plain_items_fields_and_selections():
     }
     with pytest.raises(ValueError, match='a field "text"'):
         st_ray.read("r.stash", key="text")
+
+
+def test_the_code_in_the_guide():
+    with lhotse.NumpyFilesWriter("feats") as writer:
+        where = writer.name, writer.storage_path, writer.write("a", vectors(50))
+    features = lhotse.Features("fbank", 50, 8, 0.01, 16000, 0, 0.5, *where)
+    said = lhotse.SupervisionSegment("s", "r", 0, 0.1, text="hello")
+    lhotse.CutSet([lhotse.MonoCut("a", 0, 0.5, 0, [said], features)]).to_file("cuts.jsonl.gz")
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)
+    exec("\n".join(blocks), {})
+    assert_same(st.open("with-means")["a"]["mean"], vectors(50).mean(0))
+    assert st.diff("converted", "cuts.jsonl.gz", tolerance=2**-6).equal
 
 
 def test_a_failed_write_leaves_a_folder_that_does_not_open():
