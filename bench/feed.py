@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import time
 import warnings
@@ -37,12 +38,18 @@ class Batches(torch.utils.data.Dataset[Any]):
         return self.read(ids)
 
 
+def same_batches(tolerance: float, ours: Iterable[Any], theirs: Iterable[Any]) -> None:
+    for a, b in zip(ours, theirs, strict=True):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        assert (a - b).abs().max() <= tolerance
+
+
 def loading(folder: Path, matrices: list[Array]) -> Iterator[Comparison]:
     manifest, cuts = speech.write_cuts(folder, "lilcom_chunky", matrices)
     error = 2.0 ** (TICK - 1)
+    st.convert(manifest, folder / "same.stash")
     st.convert(manifest, folder / "grid.stash", max_error=error)
     sampler = st.Sampler(len(cuts), batch_size=BATCH)
-    epochs = itertools.count()
 
     def epoch_of(loader: Iterable[Any], features: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """An input is an epoch, and whether to keep its batches to be compared."""
@@ -69,25 +76,23 @@ def loading(folder: Path, matrices: list[Array]) -> Iterator[Comparison]:
 
     for title, path, floor, tolerance in (
         ("the same `.lca`", manifest, 6, 0),
-        ("a `.stash` with the same error bound", folder / "grid.stash", 15, error),
+        ("a `.stash` of the same lilcom chunks", folder / "same.stash", 15, 0),
+        ("a `grid` `.stash` with the same error bound", folder / "grid.stash", 15, error),
     ):
         loader = st.Loader(st.open(path, framework="torch"), sampler, fields=["features"])
-        ours = epoch_of(loader, lambda batch: batch["features"])
-        for peer in usual, bare:
-            for a, b in zip(ours((0, True)), peer((0, True)), strict=True):
-                assert (a.shape, a.dtype) == (b.shape, b.dtype)
-                assert (a - b).abs().max() <= tolerance
+        # The first turn is the one that is checked.
+        turns = ([(epoch, epoch == 0)] for epoch in itertools.count())
         yield from compare(
             f"shuffled, padded batches of {BATCH} from {title}",
             "batches",
             len(sampler),
-            ours,
+            epoch_of(loader, lambda batch: batch["features"]),
             [
                 Contender("lhotse's `collate_features` + DataLoader, 2 workers", usual, floor),
                 Contender("lhotse's bare reader + DataLoader, 2 workers", bare),
             ],
-            lambda: [(next(epochs), False)],
-            check=lambda *_: None,  # done above, on a whole epoch
+            turns.__next__,
+            check=functools.partial(same_batches, tolerance),
             before_each=lambda: None,
             rounds=3,
         )

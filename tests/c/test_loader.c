@@ -211,9 +211,9 @@ static void reading_goes_on_between_calls(void **unused)
     assert_int_equal(f.open_files, 0);
 }
 
-static bool cancel_every_third(void *calls, uint64_t steps_done, uint64_t steps)
+static bool cancel_thrice(void *calls, uint64_t steps_done, uint64_t steps)
 {
-    return ++*(long *)calls % 3 != 0;
+    return ++*(long *)calls > 3;
 }
 
 static void a_cancelled_call_loses_no_batch(void **unused)
@@ -228,7 +228,7 @@ static void a_cancelled_call_loses_no_batch(void **unused)
                                         .fields = &field,
                                         .field_count = 1,
                                         .stays_on_caller = stays,
-                                        .progress = cancel_every_third,
+                                        .progress = cancel_thrice,
                                         .progress_context = &calls};
         stash_loader *loader;
         OK(stash_store_loader(&loader, store, &options, &err));
@@ -241,7 +241,7 @@ static void a_cancelled_call_loses_no_batch(void **unused)
             cancelled += !batch;
             assert_int_equal(stash_loader_state(loader)->cursor, delivered);
         }
-        assert_int_equal(cancelled, calls / 3);
+        assert_int_equal(cancelled, calls < 3 ? calls : 3);
         assert_true(cancelled > 0 || !stays);
         stash_loader_close(loader);
     }

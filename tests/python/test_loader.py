@@ -3,6 +3,8 @@ import gc
 import io
 import os
 import pickle
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -363,3 +365,30 @@ try:
 except KeyboardInterrupt:
     assert time.monotonic() - started < 30
 """)
+
+
+def test_ctrl_c_does_not_wait_for_a_server_that_hangs(s3, s3_proxy):
+    """The Loader's threads stay in their reads, which must not hold up the exit either."""
+    write("x.stash", [vectors(50_000, seed=i) for i in range(4)])
+    url = s3.put("x.stash", Path("x.stash").read_bytes())
+    code = f"""
+import signal, sys, arraystash as st
+store = st.open({url!r}, storage_options={s3.storage_options})
+print(flush=True)
+sys.stdin.readline()
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, 0.3)
+try:
+    next(iter(st.Loader(store, [[1], [2]])))
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as child:
+        try:
+            child.stdout.readline()
+            s3_proxy.delay = 600
+            assert child.communicate("\n", timeout=20)[0] == "interrupted\n"
+            assert child.returncode == 0
+        finally:
+            child.kill()

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT, python, vectors
+from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -75,15 +76,15 @@ def test_a_stateful_data_loader(workers, steps, next_epoch):
     assert [batch["id"].tolist() for batch in resumed] == expected
 
 
-def test_the_rank_comes_from_the_process_group():
-    code = """
-import torch.distributed
-from torch.testing._internal.distributed.fake_pg import FakeStore
-torch.distributed.init_process_group("fake", rank=2, world_size=3, store=FakeStore())
-sampler = st.Sampler(9, batch_size=1)
-print(sampler.rank, sampler.world_size)
-"""
-    assert python(code, RANK="0", WORLD_SIZE="8") == "2 3\n"
+def test_the_rank_comes_from_the_process_group(monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    torch.distributed.init_process_group("fake", rank=2, world_size=3, store=FakeStore())
+    try:
+        sampler = st.Sampler(9, batch_size=1)
+    finally:
+        torch.distributed.destroy_process_group()
+    assert (sampler.rank, sampler.world_size, len(sampler)) == (2, 3, 3)
 
 
 def torchrun(*arguments):
