@@ -56,7 +56,14 @@ def look_up(path: str) -> float:
     return status("RssAnon") - before
 
 
+def sampled(path: str) -> float:
+    """At its peak, with the lengths themselves."""
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    next(iter(st.Sampler(np.load(path), max_frames=60_000)))
+    return status("VmHWM") - before
+
+
 if __name__ == "__main__":
-    measures = {"stream": stream, "take": take, "open": opened, "look_up": look_up}
-    measures["merge"] = merge
-    print(measures[sys.argv[1]](sys.argv[2]))
+    measures = stream, take, opened, merge, look_up, sampled
+    print({measure.__name__: measure for measure in measures}[sys.argv[1]](sys.argv[2]))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -85,25 +86,30 @@ def run(folder: Path) -> Iterator[Comparison | Figure]:
         safetensors.torch.save_file(cast, theirs)
         return synced(theirs)
 
-    script = "safetensors + torch, tensor by tensor"
-    for work, ours_run, peers in (
-        (
-            "merge two 2 GB bf16 checkpoints, and sync",
-            our_merge,
-            [Contender(script, script_merge, 2), Contender("sd-mecha", mecha_merge)],
-        ),
-        ("cast one to float16, and sync", our_cast, [Contender(script, script_cast, 2)]),
-    ):
-        yield from compare(
+    def race(work: str, run: Callable[[Any], Path], peer: Contender) -> list[Comparison]:
+        return compare(
             work,
             "B",
             SIZE,
-            ours_run,
-            peers,
+            run,
+            [peer],
             lambda: [None],
             check=same_tensors,
             before_each=clear,
             rounds=3,
         )
+
+    script = "safetensors + torch, tensor by tensor"
+    merging = "merge two 2 GB bf16 checkpoints, and sync"
+    (merged,) = race(merging, our_merge, Contender(script, script_merge, 2))
+    yield merged
+    # One turn, as it takes a minute or more.
+    started = time.perf_counter()
+    mecha_merge(None)
+    yield Comparison(
+        merging, "sd-mecha", "B", merged.ours, SIZE / (time.perf_counter() - started), None
+    )
+    same_tensors(our_merge(None), theirs)
+    yield from race("cast one to float16, and sync", our_cast, Contender(script, script_cast, 2))
     peak = memory.in_child("merge", folder)
     yield Figure("peak RSS of that merge", f"{peak:.0f} MB", "under 256", peak < 256)

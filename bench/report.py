@@ -52,13 +52,10 @@ def machine() -> str:
     )
 
 
-def tables(comparisons: list[Comparison], figures: list[Figure]) -> str:
-    lines = [
-        machine(),
-        "",
-        "| Work | arraystash | Peer | Its speed | Ratio | Target |",
-        "|---" * 6 + "|",
-    ]
+def tables(results: list[Comparison | Figure]) -> str:
+    comparisons = [result for result in results if isinstance(result, Comparison)]
+    figures = [result for result in results if isinstance(result, Figure)]
+    lines = ["| Work | arraystash | Peer | Its speed | Ratio | Target |", "|---" * 6 + "|"]
     for c in comparisons:
         target = (
             "" if c.floor is None else f"{c.floor:g}x{'' if c.ratio >= c.floor else ', missed'}"
@@ -67,7 +64,8 @@ def tables(comparisons: list[Comparison], figures: list[Figure]) -> str:
             f"| {c.work} | {rate(c.ours, c.unit)} | {c.peer} | {rate(c.theirs, c.unit)} "
             f"| **{times(c.ratio)}** | {target} |"
         )
-    lines += ["", "| What | Measured | Target |", "|---" * 3 + "|"]
+    if figures:
+        lines += ["", "| What | Measured | Target |", "|---" * 3 + "|"]
     lines += [
         f"| {f.what} | {f.measured} | {f.target}{'' if f.holds else ', missed'} |" for f in figures
     ]
@@ -84,18 +82,20 @@ def chart(comparisons: list[Comparison], path: Path) -> None:
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_yticks(places, labels, fontsize=7)
     axes.set_xscale("log")
-    axes.set_xlim(0.5, 2 * max(c.ratio for c in comparisons))
+    axes.set_xlim(0.3, 2 * max(c.ratio for c in comparisons))
     axes.set_xlabel("times the peer's speed")
     axes.set_ylim(len(comparisons) - 0.4, -0.6)
     axes.spines[["top", "right"]].set_visible(False)
     plot.savefig(path, dpi=110)
 
 
-def write(comparisons: list[Comparison], figures: list[Figure], docs: Path) -> None:
+def write(sections: dict[str, list[Comparison | Figure]], docs: Path) -> None:
     page = docs / "performance.md"
     before, _, after = re.split(r"<!-- (?:begin|end) make bench -->", page.read_text())
+    body = "".join(f"\n### {title}\n\n{tables(results)}\n" for title, results in sections.items())
     page.write_text(
-        f"{before}<!-- begin make bench -->\n{tables(comparisons, figures)}\n"
-        f"<!-- end make bench -->{after}"
+        f"{before}<!-- begin make bench -->\n{machine()}\n{body}<!-- end make bench -->{after}"
     )
-    chart(comparisons, docs / "performance.png")
+    everything = [result for results in sections.values() for result in results]
+    targeted = [c for c in everything if isinstance(c, Comparison) and c.floor is not None]
+    chart(targeted, docs / "performance.png")

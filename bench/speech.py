@@ -165,7 +165,7 @@ def opening(folder: Path) -> Iterator[Comparison | Figure]:
     same_bits(store.lengths(), np.array([cut.num_frames for cut in cuts]))
     del cuts
     yield Comparison("open a 1M-cut jsonl.gz", "lhotse's eager load", "cuts", *rates, 7)
-    beyond = (memory.in_child("open", manifest) * 1e6 - text_bytes) / ENTRIES
+    beyond = (memory.in_child("opened", manifest) * 1e6 - text_bytes) / ENTRIES
     yield Figure(
         "memory for each of those cuts, beyond its transcript",
         f"{beyond:.0f} bytes",

@@ -456,6 +456,128 @@ STASH_API STASH_CHECKED stash_status stash_batches_next(stash_batches *batches,
                                                         stash_array *result, stash_error *err);
 STASH_API void stash_batches_close(stash_batches *batches);
 
+/* ---- Sampler: which items each rank trains on, step by step ----
+ *
+ * An epoch is one sequence of batches, whatever the world size, and each step deals the next of
+ * them to the ranks. If the last step has too few, the other ranks repeat those. A Sampler never
+ * changes; the place in an epoch is a stash_sampler_state, which the caller keeps. */
+
+typedef struct stash_sampler stash_sampler;
+
+typedef struct stash_sampler_options {
+    size_t struct_size;
+    /* The limits of one rank's batch. Give either or both. */
+    int64_t batch_size;
+    int64_t max_frames; /* on items times the longest; a longer item gets a batch of its own */
+    int64_t rank;
+    int64_t world_size; /* by default 1 */
+    bool drops_last;    /* leave out a last step that is not full */
+    bool keeps_order;   /* do not shuffle; with max_frames, the longest then come first */
+} stash_sampler_options;
+
+/* Plain numbers, the same on every rank, to save with a checkpoint. They are good at any world
+ * size, and without max_frames at any batch size. */
+typedef struct stash_sampler_state {
+    uint64_t fingerprint; /* of the count, the lengths and how they are batched */
+    uint64_t seed;
+    uint64_t epoch;
+    uint64_t cursor; /* past what has been delivered; 0 starts the epoch */
+} stash_sampler_state;
+
+/* Of the rest of an epoch. */
+typedef struct stash_sampler_summary {
+    size_t struct_size;
+    int64_t steps;
+    int64_t repeated; /* items, over all ranks */
+    int64_t dropped;
+    size_t largest_batch;
+} stash_sampler_summary;
+
+/* `lengths` holds `count` numbers and is not kept. Without max_frames it may be NULL, and the
+ * Sampler takes no memory for an item; with it, four bytes. */
+STASH_API STASH_CHECKED stash_status stash_sampler_open(stash_sampler **sampler, int64_t count,
+                                                        const int64_t *lengths,
+                                                        const stash_sampler_options *options,
+                                                        stash_error *err);
+/* A seed and an epoch give the same batches on any machine. */
+STASH_API void stash_sampler_start(const stash_sampler *sampler, uint64_t seed, uint64_t epoch,
+                                   stash_sampler_state *state);
+/* This and the next refuse the state of a Sampler with another fingerprint. */
+STASH_API STASH_CHECKED stash_status stash_sampler_summarize(const stash_sampler *sampler,
+                                                             const stash_sampler_state *state,
+                                                             stash_sampler_summary *summary,
+                                                             stash_error *err);
+/* Gives this rank's batch and moves the state on a step. `ids` has room for the largest batch.
+ * After the last step, `count` is 0. */
+STASH_API STASH_CHECKED stash_status stash_sampler_next(const stash_sampler *sampler,
+                                                        stash_sampler_state *state, int64_t *ids,
+                                                        size_t *count, stash_error *err);
+STASH_API void stash_sampler_close(stash_sampler *sampler);
+
+/* ---- Loader: batches made ready on other threads ---- */
+
+typedef struct stash_loader stash_loader;
+
+typedef struct stash_loader_field {
+    size_t struct_size;
+    const char *name; /* "data" is an item that is no dict, and a Table's rows */
+    stash_dtype dtype;
+    const double *pad;
+    /* The rows of a window, which shorter items are padded to. The windows of an item's fields
+     * start at one moment, their sizes standing for the same time. The seed, epoch and id decide
+     * it. */
+    int64_t crop;
+} stash_loader_field;
+
+typedef struct stash_loader_options {
+    size_t struct_size;
+    const stash_sampler *sampler;     /* without one, give the batches to stash_loader_add */
+    const stash_sampler_state *state; /* where to start; by default seed 0 and epoch 0 */
+    const stash_loader_field *fields; /* by default all that the items have */
+    size_t field_count;
+    bool adds_other_fields;
+    /* For the fields with none of their own. Among several fields, `dtype` is for those of its
+     * kind, floats or integers, and `crop` for the default field. */
+    stash_dtype dtype;
+    const double *pad;
+    int64_t crop;
+    stash_normalize normalize; /* Table */
+    unsigned prefetch;         /* batches; by default 2 */
+    bool stays_on_caller;      /* read only in stash_loader_next, as with a source's `read` */
+    unsigned threads;          /* by default the handle's */
+    stash_progress progress;   /* while stash_loader_next waits */
+    void *progress_context;
+} stash_loader_options;
+
+/* One pass, which starts reading at once. The Store or Table and the Sampler must outlive it. It
+ * belongs to one thread at a time, and a forked child may go on with it. */
+STASH_API STASH_CHECKED stash_status stash_store_loader(stash_loader **loader,
+                                                        const stash_store *store,
+                                                        const stash_loader_options *options,
+                                                        stash_error *err);
+STASH_API STASH_CHECKED stash_status stash_table_loader(stash_loader **loader,
+                                                        const stash_table *table,
+                                                        const stash_loader_options *options,
+                                                        stash_error *err);
+/* Queues a batch of the caller's choosing. All that is queued gets read. */
+STASH_API STASH_CHECKED stash_status stash_loader_add(stash_loader *loader, const int64_t *ids,
+                                                      size_t count, stash_error *err);
+/* Gives a dict, or NULL after the last batch:
+ *   "fields"     by name: arrays and lists of numbers padded, scalars stacked, the rest as lists
+ *   "lengths"    by name, for the padded ones: int64 rows
+ *   "ids"        int64
+ *   "keys"       a list, or none for a Table
+ *   "is_repeat"  whether it only fills the last step, another rank having it too
+ * A failed batch is passed over by the next call; a cancelled one is not. */
+STASH_API STASH_CHECKED stash_status stash_loader_next(stash_loader *loader, stash_value **batch,
+                                                       stash_error *err);
+/* As it stands after the last batch that was delivered, however many have been read. */
+STASH_API const stash_sampler_state *stash_loader_state(const stash_loader *loader);
+/* Cancels the reading for good, and gives whether it has ended within that time. */
+STASH_API bool stash_loader_stop(stash_loader *loader, unsigned milliseconds);
+/* Stops it, and waits for as long as that takes. */
+STASH_API void stash_loader_close(stash_loader *loader);
+
 /* ---- Writer ---- */
 
 typedef struct stash_writer stash_writer;

@@ -2,6 +2,7 @@
 
 from arraystash import _native
 from arraystash._errors import CorruptError, Error, LimitError, UnsupportedError
+from arraystash._loader import Batch, Loader
 from arraystash._ops import (
     ConvertReport,
     DiffReport,
@@ -12,6 +13,7 @@ from arraystash._ops import (
     merge,
     verify,
 )
+from arraystash._sampler import Sampler
 from arraystash._store import ItemInfo, Store, open
 from arraystash._table import Table, open_table
 from arraystash._writer import Stream, Writer, create
@@ -19,13 +21,16 @@ from arraystash._writer import Stream, Writer, create
 __version__: str = _native.version
 
 __all__ = [
+    "Batch",
     "ConvertReport",
     "CorruptError",
     "DiffReport",
     "Error",
     "ItemInfo",
     "LimitError",
+    "Loader",
     "MergeReport",
+    "Sampler",
     "Store",
     "Stream",
     "Table",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import numbers
 import operator
 import os
 import sys
@@ -145,6 +146,8 @@ class Reader:
     ) -> ReadOptions:
         if normalize not in (None, False, True):
             raise ValueError(f"normalize must be True, False or None, not {normalize!r}")
+        if pad is not None and isinstance(pad, numbers.Integral) and int(float(pad)) != pad:
+            raise ValueError(f"pad must be a number that float64 holds exactly, not {pad}")
         return (
             None if dtype is None else _arrays.type_name(dtype),
             0 if normalize is None else 2 if normalize else 1,

@@ -210,8 +210,6 @@ class Store(Reader, Mapping[str, Any]):
 
         `starts` and `stops` hold a bound for each item, or are one bound for all.
         """
-        if isinstance(pad, (int, np.integer)) and int(float(pad)) != pad:
-            raise ValueError(f"pad must be a number that float64 holds exactly, not {pad}")
         wanted = _as_tuple(keys)
         described = None if out is None else _arrays.describe_out(out)
         array, lengths = _native.store_batch(
@@ -223,15 +221,16 @@ class Store(Reader, Mapping[str, Any]):
         )
         return self._result(array, out), self._int64(lengths)
 
-    def read_many(self, keys: Iterable[Key]) -> list[Any]:
-        """A list of whole items, fetched together."""
+    def read_many(self, keys: Iterable[Key], *, field: str | None = None) -> list[Any]:
+        """A list of whole items, or of one field of each, fetched together."""
         wanted = _as_tuple(keys)
+        options = self._options(field=field)
         try:
-            return _native.store_read_many(self._handle, wanted, self._options(), self._wraps)
+            return _native.store_read_many(self._handle, wanted, options, self._wraps)
         except UnsupportedError:
             if not self._opening.allow_pickle:
                 raise
-            return list(map(self.__getitem__, wanted))
+            return [self._field(key, field) for key in wanted]
 
     def view(self, key: Key, *, field: str | None = None) -> Array:
         """A read-only array on the file's own bytes where they allow it, and a copy where not.

@@ -41,7 +41,7 @@ class Pickled(NamedTuple):
 
 
 _CLASSES = (bool, bytearray, bytes, complex, dict, float, frozenset, int, list, range, set, slice)
-_BY_NAME = {cls.__name__: cls for cls in (*_CLASSES, str, tuple)}
+_BY_NAME: dict[str, type] = {cls.__name__: cls for cls in (*_CLASSES, str, tuple)}
 
 
 def _objects(elements: list[Any], shape: tuple[int, ...]) -> Any:

@@ -115,6 +115,7 @@ static int set_up(PyObject *module)
     bool failed = add_buffer_type(module) < 0 ||
                   PyModule_AddFunctions(module, store_functions) < 0 ||
                   PyModule_AddFunctions(module, table_functions) < 0 ||
+                  PyModule_AddFunctions(module, feed_functions) < 0 ||
                   PyModule_AddFunctions(module, ops_functions) < 0 ||
                   PyModule_AddFunctions(module, storage_functions) < 0 ||
                   PyModule_AddFunctions(module, writer_functions) < 0 ||

@@ -117,7 +117,9 @@ bool parse_write(write_call *call, PyObject *tuple);
 /* ---- store.c ---- */
 
 #define STORE "arraystash.Store"
+#define TABLE "arraystash.Table"
 
+extern PyMethodDef feed_functions[];
 extern PyMethodDef ops_functions[];
 extern PyMethodDef storage_functions[];
 extern PyMethodDef store_functions[];

@@ -1,7 +1,6 @@
 /* stash_table. */
 #include "native.h"
 
-#define TABLE "arraystash.Table"
 #define BATCHES "arraystash.Batches"
 
 static void destroy_table(PyObject *capsule)

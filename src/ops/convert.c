@@ -47,7 +47,9 @@ static stash_status name_of(converter *c, size_t position, stash_text *key, stas
     char digits[24];
     STASH_TRY(key_of(c, position, key, err));
     (void)snprintf(digits, sizeof digits, "%" PRIu64, stash_writer_count(c->writer));
-    if (stash_text_is(*key, digits) && stash_store_is_unnamed(c->sweep.store, position))
+    /* A selection may become a later shard, where positions start higher. */
+    if (stash_text_is(*key, digits) && !c->sweep.store->is_selection &&
+        stash_store_is_unnamed(c->sweep.store, position))
         *key = (stash_text){0};
     return STASH_OK;
 }

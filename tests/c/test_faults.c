@@ -167,6 +167,32 @@ static stash_status write_and_read_cuts(faults *f)
     return status;
 }
 
+static stash_status load_cuts(faults *f)
+{
+    stash_open_options opening = through(f);
+    stash_sampler_options sampling = {sizeof sampling, .max_frames = 1800, .keeps_order = true};
+    stash_store *store;
+    stash_sampler *sampler = NULL;
+    stash_loader *loader = NULL;
+    stash_value *batch = NULL;
+    stash_status status = stash_store_open(&store, "cuts.jsonl", &opening, &err);
+    if (status == STASH_OK)
+        status = stash_sampler_open(&sampler, 6, (int64_t[6]){600, 600}, &sampling, &err);
+    stash_loader_options loading = {sizeof loading, sampler, .stays_on_caller = true};
+    if (status == STASH_OK)
+        status = stash_store_loader(&loader, store, &loading, &err);
+    if (status == STASH_OK)
+        status = stash_loader_next(loader, &batch, &err);
+    const stash_array *features =
+        stash_value_array(stash_value_find(stash_value_find(batch, "fields"), "features"));
+    assert_true(status == STASH_OK ? ((float *)features->data)[1200] == cell(100, 0) : !batch);
+    stash_value_free(batch);
+    stash_loader_close(loader);
+    stash_sampler_close(sampler);
+    stash_store_close(store);
+    return status;
+}
+
 static void sweep_backend(scenario run, faults model)
 {
     faults f = model;
@@ -254,9 +280,16 @@ static void speech_features(void **state)
     }
 }
 
+static void loading(void **state)
+{
+    storage_type = "lilcom_chunky";
+    OK(write_and_read_cuts(&(faults){0}));
+    sweep(load_cuts, EIO);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {TEST(speech_features), TEST(reading_a_table),
-                                       TEST(reading_a_store), TEST(writing)};
+                                       TEST(reading_a_store), TEST(writing), TEST(loading)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
