@@ -15,7 +15,9 @@ static stash_status raw_open(stash_part *part, const stash_probe *probe, stash_e
         return stash_fail(err, STASH_INVALID, "%s: rows of %s and shape %s cannot be counted",
                           probe->path, hints->type->name,
                           stash_show_shape(hints->row_shape, hints->row_rank).text);
-    STASH_TRY(stash_count_rows(probe, row_size, &shape[0], err));
+    stash_error torn;
+    if (stash_count_rows(probe, row_size, &shape[0], &torn) != STASH_OK)
+        STASH_TRY(stash_part_end_listing(part, probe, false, &torn, err));
     for (int i = 0; i < hints->row_rank; i++)
         shape[i + 1] = hints->row_shape[i];
     part->count = 1;

@@ -1,0 +1,226 @@
+/* stash_replay and its writer. The package holds a lock around the calls on each handle. */
+#include "columns.h"
+
+#define REPLAY "arraystash.ReplayBuffer"
+#define REPLAY_WRITER "arraystash.ReplayWriter"
+
+static void destroy_replay(PyObject *capsule)
+{
+    stash_replay_close(PyCapsule_GetPointer(capsule, REPLAY));
+}
+
+static void destroy_writer(PyObject *capsule)
+{
+    stash_replay_writer_close(PyCapsule_GetPointer(capsule, REPLAY_WRITER));
+}
+
+static int as_replay(PyObject *object, void *out)
+{
+    return (*(stash_replay **)out = PyCapsule_GetPointer(object, REPLAY)) != NULL;
+}
+
+static int as_writer(PyObject *object, void *out)
+{
+    return (*(stash_replay_writer **)out = PyCapsule_GetPointer(object, REPLAY_WRITER)) != NULL;
+}
+
+/* Takes the buffer over, and gives it with its columns and its capacity. */
+static PyObject *describe_replay(stash_replay *replay)
+{
+    size_t count;
+    const stash_column *columns = stash_replay_columns(replay, &count);
+    PyObject *dict = PyDict_New();
+    for (size_t i = 0; dict && i < count; i++) {
+        const stash_array *row = &columns[i].array;
+        PyObject *pair =
+            Py_BuildValue("(sN)", row->type_name, shape_to_python(row->shape, row->rank));
+        if (!pair || PyDict_SetItemString(dict, columns[i].name, pair) < 0)
+            Py_CLEAR(dict);
+        Py_XDECREF(pair);
+    }
+    PyObject *handle = dict ? new_handle(replay, REPLAY, destroy_replay, NULL) : NULL;
+    if (handle)
+        return Py_BuildValue("(NNK)", handle, dict,
+                             (unsigned long long)stash_replay_capacity(replay));
+    Py_XDECREF(dict);
+    stash_replay_close(replay);
+    return NULL;
+}
+
+/* From (path, seed, alpha, only_reads), and to create it (columns, capacity, segment_rows,
+ * may_exist) too. */
+static PyObject *replay_open(PyObject *module, PyObject *args)
+{
+    const char *path;
+    unsigned long long seed;
+    double alpha;
+    int only_reads;
+    PyObject *columns = NULL;
+    long long capacity = 0;
+    long long segment_rows = 0;
+    int may_exist = 0;
+    lent_columns lent = {0};
+    if (!PyArg_ParseTuple(args, "yKdp|OLLp", &path, &seed, &alpha, &only_reads, &columns, &capacity,
+                          &segment_rows, &may_exist) ||
+        (columns && !borrow_columns(columns, Py_None, Py_None, &lent)))
+        return NULL;
+    stash_replay_options options = {.struct_size = sizeof options,
+                                    .seed = &(uint64_t){seed},
+                                    .alpha = &alpha,
+                                    .io = only_reads ? STASH_IO_READ : STASH_IO_AUTO,
+                                    .capacity = (uint64_t)capacity,
+                                    .segment_rows = (uint64_t)segment_rows,
+                                    .may_exist = may_exist};
+    stash_replay *replay;
+    stash_error err;
+    stash_status status;
+    RELEASED(status,
+             columns ? stash_replay_create(&replay, path, lent.columns, lent.count, &options, &err)
+                     : stash_replay_open(&replay, path, &options, &err));
+    release_columns(&lent);
+    return status == STASH_OK ? describe_replay(replay) : raise_error(&err);
+}
+
+static PyObject *replay_count(PyObject *module, PyObject *capsule)
+{
+    stash_replay *replay;
+    if (!as_replay(capsule, (void *)&replay))
+        return NULL;
+    int64_t rows;
+    stash_error err;
+    stash_status status;
+    RELEASED(status, stash_replay_count(replay, &rows, &err));
+    return status == STASH_OK ? PyLong_FromLongLong(rows) : raise_error(&err);
+}
+
+static PyObject *wrap_columns(stash_array *columns, size_t count, PyObject *wrap)
+{
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; i < count; i++) {
+        PyObject *array = list ? wrap_array(&columns[i], wrap) : NULL;
+        if (!array || PyList_SetItem(list, (Py_ssize_t)i, array) < 0)
+            Py_CLEAR(list);
+        stash_array_release(&columns[i]);
+    }
+    return list;
+}
+
+/* From (replay, ids, weights, window, prioritized, beta, threads, wrap). It fills the first two
+ * arrays, and gives a list of the columns. */
+static PyObject *replay_sample(PyObject *module, PyObject *args)
+{
+    stash_replay *replay;
+    Py_buffer ids;
+    Py_buffer weights;
+    long long window;
+    int prioritized;
+    double beta;
+    PyObject *wrap;
+    stash_replay_sample_options options = {sizeof options, .beta = &beta,
+                                           .progress = check_signals};
+    if (!PyArg_ParseTuple(args, "O&w*w*LpdIO", as_replay, &replay, &ids, &weights, &window,
+                          &prioritized, &beta, &options.threads, &wrap))
+        return NULL;
+    options.window = (uint64_t)window;
+    options.prioritized = prioritized;
+    size_t count;
+    (void)stash_replay_columns(replay, &count);
+    stash_array *columns = PyMem_Malloc(count * sizeof *columns);
+    stash_error err;
+    stash_status status = STASH_NO_MEMORY;
+    if (columns)
+        RELEASED(status, stash_replay_sample(replay, (size_t)ids.len / sizeof(int64_t), &options,
+                                             columns, ids.buf, weights.buf, &err));
+    PyObject *list = !columns             ? PyErr_NoMemory()
+                     : status == STASH_OK ? wrap_columns(columns, count, wrap)
+                                          : raise_error(&err);
+    PyMem_Free(columns);
+    PyBuffer_Release(&ids);
+    PyBuffer_Release(&weights);
+    return list;
+}
+
+static PyObject *replay_update(PyObject *module, PyObject *args)
+{
+    stash_replay *replay;
+    Py_buffer ids;
+    Py_buffer priorities;
+    if (!PyArg_ParseTuple(args, "O&y*y*", as_replay, &replay, &ids, &priorities))
+        return NULL;
+    stash_error err;
+    stash_status status;
+    RELEASED(status, stash_replay_update_priorities(replay, ids.buf, priorities.buf,
+                                                    (size_t)ids.len / sizeof(int64_t), &err));
+    PyBuffer_Release(&ids);
+    PyBuffer_Release(&priorities);
+    return none_or_raise(status, &err);
+}
+
+static PyObject *replay_writer_open(PyObject *module, PyObject *capsule)
+{
+    stash_replay *replay;
+    if (!as_replay(capsule, (void *)&replay))
+        return NULL;
+    stash_replay_writer *writer;
+    stash_error err;
+    stash_status status;
+    RELEASED(status, stash_replay_writer_open(&writer, replay, &err));
+    PyObject *handle = status == STASH_OK ? new_handle(writer, REPLAY_WRITER, destroy_writer, NULL)
+                                          : raise_error(&err);
+    if (!handle)
+        stash_replay_writer_close(writer);
+    return handle;
+}
+
+/* From (writer, dict, is_block, plain, describe); the last two are for borrow_columns. */
+static PyObject *replay_add(PyObject *module, PyObject *args)
+{
+    stash_replay_writer *writer;
+    PyObject *dict;
+    int is_block;
+    PyObject *plain;
+    PyObject *describe;
+    lent_columns lent;
+    if (!PyArg_ParseTuple(args, "O&OpO!O", as_writer, &writer, &dict, &is_block, &PyType_Type,
+                          &plain, &describe) ||
+        !borrow_columns(dict, plain, describe, &lent))
+        return NULL;
+    stash_error err;
+    stash_status status;
+    RELEASED(status, is_block ? stash_replay_writer_extend(writer, lent.columns, lent.count, &err)
+                              : stash_replay_writer_append(writer, lent.columns, lent.count, &err));
+    release_columns(&lent);
+    return none_or_raise(status, &err);
+}
+
+static PyObject *replay_end_episode(PyObject *module, PyObject *capsule)
+{
+    stash_replay_writer *writer;
+    if (!as_writer(capsule, (void *)&writer))
+        return NULL;
+    stash_replay_writer_end_episode(writer);
+    Py_RETURN_NONE;
+}
+
+static PyObject *replay_sync(PyObject *module, PyObject *capsule)
+{
+    stash_replay_writer *writer;
+    if (!as_writer(capsule, (void *)&writer))
+        return NULL;
+    stash_error err;
+    stash_status status;
+    RELEASED(status, stash_replay_writer_sync(writer, &err));
+    return none_or_raise(status, &err);
+}
+
+PyMethodDef replay_functions[] = {
+    {"replay_open", replay_open, METH_VARARGS},
+    {"replay_count", replay_count, METH_O},
+    {"replay_sample", replay_sample, METH_VARARGS},
+    {"replay_update", replay_update, METH_VARARGS},
+    {"replay_writer_open", replay_writer_open, METH_O},
+    {"replay_add", replay_add, METH_VARARGS},
+    {"replay_end_episode", replay_end_episode, METH_O},
+    {"replay_sync", replay_sync, METH_O},
+    {NULL},
+};

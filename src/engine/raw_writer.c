@@ -1,0 +1,210 @@
+/* Appending rows to headerless files in place, so that readers can follow. Nothing in such a file
+ * marks a row, so one stray byte would shift all that came after it. */
+#include "base/limits.h"
+#include "base/thread.h"
+#include "engine/input.h"
+#include "io/sink.h"
+
+typedef struct raw_column {
+    stash_sink sink;
+    const char *path;
+    const stash_type *type;
+    stash_array row;
+    uint64_t cut;
+} raw_column;
+
+struct stash_raw_writer {
+    stash_arena arena;
+    stash_io io;
+    uint64_t fork_generation;
+    bool has_failed;
+    uint64_t rows;
+    size_t count;
+    raw_column *columns;
+};
+
+static stash_status describe(stash_raw_writer *writer, raw_column *column,
+                             const stash_column *given, stash_error *err)
+{
+    if (!given->name || !given->name[0])
+        return stash_fail(err, STASH_INVALID, "each column needs the path of its file as its name");
+    column->path = stash_arena_string(&writer->arena, given->name);
+    if (!column->path)
+        return stash_fail_memory(err);
+    stash_array *row = &column->row;
+    *row = given->array;
+    STASH_TRY(stash_input_type(column->path, row, &writer->arena, &column->type, err));
+    if (!stash_shape_bytes(row->shape, row->rank, column->type->size, &row->bytes) || !row->bytes)
+        return stash_fail(err, STASH_INVALID, "%s: rows of %s and shape %s cannot be counted",
+                          column->path, column->type->name,
+                          stash_show_shape(row->shape, row->rank).text);
+    return STASH_OK;
+}
+
+/* Every file is made before any is written to, so no crash explains this, and mending it would
+ * throw all the rows away. */
+static stash_status refuse_missing_column(const stash_raw_writer *writer, stash_error *err)
+{
+    const char *missing = NULL;
+    const char *filled = NULL;
+    for (const raw_column *c = writer->columns; c < writer->columns + writer->count; c++) {
+        stash_file_info info;
+        int failure = writer->io.backend->stat(writer->io.context, c->path, &info);
+        if (failure != 0 && failure != ENOENT)
+            return stash_fail_os(err, failure, c->path, "open");
+        missing = failure != 0 ? c->path : missing;
+        filled = failure == 0 && info.size > 0 ? c->path : filled;
+    }
+    return missing && filled
+               ? stash_fail(err, STASH_NOT_FOUND, "%s: this column is missing, but %s has rows",
+                            missing, filled)
+               : STASH_OK;
+}
+
+static stash_status mend(stash_raw_writer *writer, stash_error *err)
+{
+    for (raw_column *c = writer->columns; c < writer->columns + writer->count; c++) {
+        uint64_t size = writer->rows * c->row.bytes;
+        c->cut = c->sink.size - size;
+        if (c->cut == 0)
+            continue;
+        int failure = writer->io.backend->truncate(writer->io.context, c->sink.handle, size);
+        if (failure != 0)
+            return stash_fail_os(err, failure, c->path, "cut");
+        stash_sink_rewind(&c->sink, size);
+        /* Or a power cut could bring the surplus back, beside new rows of the other columns. */
+        STASH_TRY(stash_sink_sync(&c->sink, err));
+    }
+    return STASH_OK;
+}
+
+static stash_status set_up(stash_raw_writer *writer, const stash_column *columns, size_t count,
+                           const stash_raw_options *given, stash_error *err)
+{
+    stash_raw_options options;
+    STASH_TRY(stash_copy_options(&options, sizeof options, given, err));
+    STASH_TRY(stash_io_for_paths(&writer->io, options.backend, options.backend_context, err));
+    if (count == 0 || !columns)
+        return stash_fail(err, STASH_INVALID, "a raw writer needs at least one column");
+    writer->columns = stash_arena_alloc(&writer->arena, count, sizeof *writer->columns);
+    if (!writer->columns)
+        return stash_fail_memory(err);
+    writer->count = count;
+    writer->fork_generation = stash_fork_generation();
+    for (size_t i = 0; i < count; i++)
+        STASH_TRY(describe(writer, &writer->columns[i], &columns[i], err));
+    STASH_TRY(refuse_missing_column(writer, err));
+    writer->rows = UINT64_MAX;
+    for (raw_column *c = writer->columns; c < writer->columns + count; c++) {
+        STASH_TRY(stash_sink_open_in_place(&c->sink, writer->io, c->path, STASH_APPEND, err));
+        writer->rows = stash_min(writer->rows, c->sink.size / c->row.bytes);
+    }
+    return mend(writer, err);
+}
+
+stash_status stash_raw_writer_open(stash_raw_writer **writer, const stash_column *columns,
+                                   size_t count, const stash_raw_options *options, stash_error *err)
+{
+    stash_raw_writer *made = stash_alloc_zeroed(1, sizeof *made);
+    stash_status status =
+        made ? set_up(made, columns, count, options, err) : stash_fail_memory(err);
+    *writer = status == STASH_OK ? made : NULL;
+    if (status != STASH_OK)
+        stash_raw_writer_close(made);
+    return status;
+}
+
+uint64_t stash_raw_writer_rows(const stash_raw_writer *writer)
+{
+    return writer->rows;
+}
+
+uint64_t stash_raw_writer_bytes_cut(const stash_raw_writer *writer, size_t column)
+{
+    return column < writer->count ? writer->columns[column].cut : 0;
+}
+
+static stash_status check_usable(const stash_raw_writer *writer, stash_error *err)
+{
+    const char *path = writer->columns->path;
+    if (writer->fork_generation != stash_fork_generation())
+        return stash_fail(err, STASH_INVALID, "%s: this writer belongs to the parent process",
+                          path);
+    return writer->has_failed
+               ? stash_fail(err, STASH_IO,
+                            "%s: an earlier failure ended this writer; a new one mends the files",
+                            path)
+               : STASH_OK;
+}
+
+static stash_status check_block(const raw_column *column, const stash_array *block, uint64_t rows,
+                                stash_arena *arena, stash_error *err)
+{
+    const stash_array *row = &column->row;
+    const stash_type *type;
+    uint64_t bytes;
+    STASH_TRY(stash_input_type(column->path, block, arena, &type, err));
+    if (block->rank > 0 && block->shape[0] != rows)
+        return stash_fail(err, STASH_INVALID,
+                          "%s: it is given %" PRIu64 " rows, but the first column %" PRIu64,
+                          column->path, block->shape[0], rows);
+    if (block->rank == 0 || !stash_type_same(type, column->type) ||
+        !stash_shape_equal(block->shape + 1, block->rank - 1, row->shape, row->rank))
+        return stash_fail(err, STASH_INVALID, "%s: %s of shape %s is not %s rows of shape %s",
+                          column->path, type->name,
+                          stash_show_shape(block->shape, block->rank).text, column->type->name,
+                          stash_show_shape(row->shape, row->rank).text);
+    return stash_input_size(column->path, block, type, &bytes, err);
+}
+
+/* The locks go at once, so that a new writer can mend the files. */
+static stash_status settle(stash_raw_writer *writer, stash_status status)
+{
+    writer->has_failed = status != STASH_OK;
+    for (size_t i = 0; writer->has_failed && i < writer->count; i++)
+        stash_sink_close(&writer->columns[i].sink);
+    return status;
+}
+
+stash_status stash_raw_writer_append(stash_raw_writer *writer, const stash_array *blocks,
+                                     size_t count, stash_error *err)
+{
+    STASH_TRY(check_usable(writer, err));
+    if (count != writer->count)
+        return stash_fail(err, STASH_INVALID, "%s: there are %zu columns, but %zu arrays are given",
+                          writer->columns->path, writer->count, count);
+    uint64_t rows = blocks->shape[0];
+    stash_arena arena = {0};
+    stash_status status = STASH_OK;
+    for (size_t i = 0; status == STASH_OK && i < count; i++)
+        status = check_block(&writer->columns[i], &blocks[i], rows, &arena, err);
+    stash_arena_free(&arena);
+    STASH_TRY(status);
+    for (size_t i = 0; status == STASH_OK && rows > 0 && i < count; i++) {
+        raw_column *column = &writer->columns[i];
+        status = stash_sink_write(&column->sink, blocks[i].data, rows * column->row.bytes, err);
+        if (status == STASH_OK)
+            status = stash_sink_flush(&column->sink, err);
+    }
+    writer->rows += status == STASH_OK ? rows : 0;
+    return settle(writer, status);
+}
+
+stash_status stash_raw_writer_sync(stash_raw_writer *writer, stash_error *err)
+{
+    STASH_TRY(check_usable(writer, err));
+    stash_status status = STASH_OK;
+    for (size_t i = 0; status == STASH_OK && i < writer->count; i++)
+        status = stash_sink_sync(&writer->columns[i].sink, err);
+    return settle(writer, status);
+}
+
+void stash_raw_writer_close(stash_raw_writer *writer)
+{
+    if (!writer)
+        return;
+    for (size_t i = 0; i < writer->count; i++)
+        stash_sink_close(&writer->columns[i].sink);
+    stash_arena_free(&writer->arena);
+    stash_free(writer);
+}

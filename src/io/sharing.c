@@ -1,0 +1,82 @@
+#include "io/sharing.h"
+
+#include "base/text.h"
+#include "io/local.h"
+#include "io/system.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+uint64_t stash_boot_number(void)
+{
+    char text[64];
+    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    ssize_t size = fd < 0 ? 0 : read(fd, text, sizeof text);
+    if (fd >= 0)
+        close(fd);
+    /* Where it cannot be known, the safe answer is that there has been a restart. */
+    return size > 0 ? stash_hash_with(0, text, (size_t)size) : stash_unique_number();
+}
+
+static int map_writable(int fd, uint64_t size, void **data)
+{
+    struct stat found;
+    if (stash_local_is_on_network(fd))
+        return EREMOTE;
+    if (fstat(fd, &found) != 0)
+        return errno;
+    /* Storing into a hole on a full disk would be a SIGBUS. */
+    int failure = (uint64_t)found.st_size < size || (uint64_t)found.st_blocks * 512 < size
+                      ? posix_fallocate(fd, 0, (off_t)size)
+                      : 0;
+    if (failure != 0)
+        return failure;
+    void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (mapped == MAP_FAILED)
+        return errno;
+    *data = mapped;
+    return 0;
+}
+
+int stash_local_share(void *context, const char *path, uint64_t size, bool creates, void **data)
+{
+    int fd =
+        open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK | (creates ? O_CREAT | O_NOFOLLOW : 0), 0666);
+    if (fd < 0)
+        return errno;
+    int failure = map_writable(fd, size, data);
+    close(fd);
+    return failure;
+}
+
+stash_status stash_share(stash_io io, const char *path, uint64_t size, bool creates, void **data,
+                         stash_error *err)
+{
+    *data = NULL;
+    if (!io.backend->share || !io.backend->unmap)
+        return stash_fail(err, STASH_UNSUPPORTED, "%s: this backend cannot share memory", path);
+    int failure = io.backend->share(io.context, path, size, creates, data);
+    if (failure == EREMOTE)
+        return stash_fail(
+            err, STASH_UNSUPPORTED,
+            "%s: this is on a network filesystem, where other hosts would see neither "
+            "its locks nor its rows reliably; write to a local disk",
+            path);
+    return failure == 0 ? STASH_OK : stash_fail_os(err, failure, path, "write");
+}
+
+const uint8_t *stash_map_ahead(const stash_file *file, uint64_t size)
+{
+    const stash_backend *backend = file->io.backend;
+    stash_handle handle;
+    stash_file_info info;
+    if (!backend->map || backend->open(file->io.context, file->path, &handle, &info) != 0)
+        return NULL;
+    const uint8_t *data = info.identity == file->identity
+                              ? backend->map(file->io.context, handle, size, STASH_ACCESS_RANDOM)
+                              : NULL;
+    backend->close(file->io.context, handle);
+    return data;
+}

@@ -1,0 +1,18 @@
+/* What the processes of one host share through files. */
+#ifndef STASH_IO_SHARING_H
+#define STASH_IO_SHARING_H
+
+#include "io/file.h"
+
+/* The same in every process until the machine restarts. */
+uint64_t stash_boot_number(void);
+
+/* The local backend's `share`. */
+int stash_local_share(void *context, const char *path, uint64_t size, bool creates, void **data);
+/* Release the memory with the backend's unmap. */
+stash_status stash_share(stash_io io, const char *path, uint64_t size, bool creates, void **data,
+                         stash_error *err);
+/* Maps a growing file as far as it will reach. NULL where it cannot be. */
+const uint8_t *stash_map_ahead(const stash_file *file, uint64_t size);
+
+#endif

@@ -1,0 +1,330 @@
+#include "replay/claims.h"
+
+#include "base/thread.h"
+
+#include <stdlib.h>
+
+#define PATIENCE_NANOSECONDS 60000000000U
+
+/* What a try at a lock found. */
+typedef enum outcome { TAKEN, BUSY, GONE } outcome;
+
+static stash_status pass_on(const stash_error *why, stash_error *err)
+{
+    if (err)
+        *err = *why;
+    return why->status;
+}
+
+static stash_status judge(stash_status status, const stash_error *why, outcome *found,
+                          stash_error *err)
+{
+    bool is_busy = status == STASH_IO && (why->os_error == EBUSY || why->os_error == EAGAIN);
+    *found = is_busy ? BUSY : TAKEN;
+    return status == STASH_OK || is_busy ? STASH_OK : pass_on(why, err);
+}
+
+static stash_status try_stage(stash_sink *sink, stash_io io, const char *path, outcome *found,
+                              stash_error *err)
+{
+    stash_error why;
+    return judge(stash_sink_open(sink, io, path, &why), &why, found, err);
+}
+
+/* Lets the holder run; fails once that has gone on for too long. */
+static stash_status wait_a_little(uint64_t since, const char *path, stash_error *err)
+{
+    stash_thread_yield();
+    return stash_nanoseconds() - since < PATIENCE_NANOSECONDS
+               ? STASH_OK
+               : stash_fail_os(err, EBUSY, path, "lock");
+}
+
+stash_status stash_stage_patiently(stash_sink *sink, stash_io io, const char *path,
+                                   stash_error *err)
+{
+    for (uint64_t since = stash_nanoseconds();;) {
+        outcome found;
+        STASH_TRY(try_stage(sink, io, path, &found, err));
+        if (found == TAKEN)
+            return STASH_OK;
+        STASH_TRY(wait_a_little(since, path, err));
+    }
+}
+
+static stash_status look_for(const stash_folder *folder, const char *path, outcome *found,
+                             stash_error *err)
+{
+    stash_file_info info;
+    int failure = folder->io.backend->stat(folder->io.context, path, &info);
+    if (failure == ENOENT)
+        *found = GONE;
+    return failure == 0 || failure == ENOENT ? STASH_OK : stash_fail_os(err, failure, path, "open");
+}
+
+/* Close the gate afterwards, whatever is found. */
+static stash_status try_gate(stash_sink *gate, stash_claim *claim, const stash_folder *folder,
+                             uint64_t number, outcome *found, stash_error *err)
+{
+    claim->number = number;
+    stash_segment_name(&claim->path, folder, number, STASH_SEGMENT_SUFFIX);
+    STASH_TRY(try_stage(gate, folder->io, claim->path.text, found, err));
+    return look_for(folder, claim->path.text, found, err);
+}
+
+static stash_status try_file(stash_claim *claim, const stash_folder *folder, outcome *found,
+                             stash_error *err)
+{
+    stash_error why;
+    return judge(
+        stash_sink_open_in_place(&claim->sink, folder->io, claim->path.text, STASH_APPEND, &why),
+        &why, found, err);
+}
+
+/* Both locks in turn, of which the file's is kept. The segment is then as its last owner left it.
+ */
+static stash_status try_claim(stash_claim *claim, const stash_folder *folder, uint64_t number,
+                              outcome *found, stash_error *err)
+{
+    stash_sink gate = {0};
+    stash_status status = try_gate(&gate, claim, folder, number, found, err);
+    if (status == STASH_OK && *found == TAKEN)
+        status = try_file(claim, folder, found, err);
+    stash_sink_close(&gate);
+    return status;
+}
+
+/* Gives the claim up if the segment is damaged or has just been evicted. With `to_append`, also if
+ * it is full or a power cut has ended it. */
+static stash_status read_claimed(stash_claim *claim, const stash_folder *folder, bool to_append,
+                                 stash_error *err)
+{
+    stash_segment segment;
+    stash_error why;
+    stash_status status = stash_segment_open(&segment, folder, claim->number, to_append, &why);
+    stash_file_close(segment.file);
+    claim->rows = segment.rows;
+    claim->spare = segment.spare;
+    if (segment.is_ended || (to_append && segment.rows == folder->schema.segment_rows))
+        stash_sink_close(&claim->sink);
+    else
+        stash_sink_rewind(&claim->sink, stash_segment_offset(&folder->schema, segment.rows));
+    bool is_harmless = status == STASH_NOT_FOUND || (status == STASH_CORRUPT && to_append);
+    return status == STASH_OK || is_harmless ? STASH_OK : pass_on(&why, err);
+}
+
+static void announce(const stash_replay *replay)
+{
+    atomic_fetch_add(&replay->board->changes, 1);
+}
+
+static stash_status survey(stash_replay *replay, stash_error *err)
+{
+    return stash_folder_survey(&replay->folder, true, err);
+}
+
+/* A segment that lost its end to a power cut must stay short, or its successor would seem to go on
+ * from another writer's rows. */
+static bool was_followed(const stash_folder *folder, size_t index)
+{
+    for (size_t i = index + 1; i < folder->count; i++)
+        if (folder->segments[i].follows == folder->segments[index].number + 1)
+            return true;
+    return false;
+}
+
+stash_status stash_claim_adopt(stash_claim *claim, stash_replay *replay, stash_error *err)
+{
+    const stash_folder *folder = &replay->folder;
+    STASH_TRY(survey(replay, err));
+    for (size_t i = folder->count; i-- > 0 && !claim->sink.is_open;) {
+        const stash_segment *segment = &folder->segments[i];
+        outcome found;
+        if (segment->is_ended || segment->rows == folder->schema.segment_rows ||
+            was_followed(folder, i))
+            continue;
+        STASH_TRY(try_claim(claim, folder, segment->number, &found, err));
+        if (found == TAKEN)
+            STASH_TRY(read_claimed(claim, folder, true, err));
+    }
+    /* Its maker may have been killed before telling of it. */
+    if (claim->sink.is_open)
+        announce(replay);
+    return STASH_OK;
+}
+
+static stash_status remove_file(const stash_folder *folder, uint64_t number, const char *suffix,
+                                stash_error *err)
+{
+    stash_segment_path path;
+    stash_segment_name(&path, folder, number, suffix);
+    int failure = folder->io.backend->remove(folder->io.context, path.text);
+    return failure == 0 ? STASH_OK : stash_fail_os(err, failure, path.text, "remove");
+}
+
+/* Clears what killed processes left: gates, and the priorities of segments that have gone. */
+static stash_status tidy(const stash_folder *folder, uint64_t below, stash_buffer *numbers,
+                         stash_error *err)
+{
+    const char *const kinds[][2] = {{".", STASH_SEGMENT_SUFFIX ".staged"},
+                                    {"", STASH_PRIORITIES_SUFFIX}};
+    for (size_t kind = 0; kind < STASH_COUNT_OF(kinds); kind++) {
+        STASH_TRY(stash_folder_list(folder, kinds[kind][0], kinds[kind][1], numbers, err));
+        for (size_t i = 0; i < numbers->size / 8; i++) {
+            uint64_t number = stash_load_le(numbers->data + 8 * i, 8);
+            stash_sink gate = {0};
+            stash_claim claim;
+            outcome found;
+            if (number >= below || stash_folder_find(folder, number))
+                continue;
+            stash_status status = try_gate(&gate, &claim, folder, number, &found, err);
+            if (status == STASH_OK && found == GONE && gate.is_open)
+                status = remove_file(folder, number, STASH_PRIORITIES_SUFFIX, err);
+            stash_sink_close(&gate);
+            STASH_TRY(status);
+        }
+    }
+    return STASH_OK;
+}
+
+static uint64_t next_number(const stash_folder *folder)
+{
+    return folder->count > 0 ? folder->segments[folder->count - 1].number + 1 : 0;
+}
+
+/* The highest segment is never evicted. So if, with a gate held, none is as high, that number has
+ * never been used, and nobody else can use it now. */
+static stash_status stage_next(stash_claim *claim, stash_replay *replay, stash_error *err)
+{
+    const stash_folder *folder = &replay->folder;
+    for (uint64_t number = 0;; number++) {
+        outcome found;
+        claim->number = number = stash_max(number, next_number(folder));
+        stash_segment_name(&claim->path, folder, number, STASH_SEGMENT_SUFFIX);
+        STASH_TRY(try_stage(&claim->sink, folder->io, claim->path.text, &found, err));
+        if (found != TAKEN)
+            continue;
+        STASH_TRY(survey(replay, err));
+        if (next_number(folder) <= number)
+            return STASH_OK;
+        stash_sink_close(&claim->sink);
+    }
+}
+
+stash_status stash_claim_create(stash_claim *claim, stash_replay *replay, uint64_t follows,
+                                stash_error *err)
+{
+    STASH_TRY(stage_next(claim, replay, err));
+    claim->rows = 0;
+    claim->spare = STASH_CELL_SYNCED_A;
+    STASH_TRY(
+        stash_segment_write_header(&claim->sink, &replay->folder, claim->number, follows, err));
+    /* Synced, so that a bad header is always damage, and the number is never given out again. */
+    STASH_TRY(stash_sink_publish(&claim->sink, false, err));
+    announce(replay);
+    stash_buffer numbers = {0};
+    stash_status status = tidy(&replay->folder, claim->number, &numbers, err);
+    stash_buffer_free(&numbers);
+    return status;
+}
+
+stash_status stash_claim_sync(stash_claim *claim, stash_error *err)
+{
+    /* This also makes the other count durable, so a power cut can tear only one of the two. */
+    STASH_TRY(stash_sink_sync(&claim->sink, err));
+    STASH_TRY(stash_segment_write_cell(&claim->sink, claim->spare, claim->rows, err));
+    claim->spare = claim->spare == STASH_CELL_SYNCED_A ? STASH_CELL_SYNCED_B : STASH_CELL_SYNCED_A;
+    return STASH_OK;
+}
+
+stash_status stash_sync_sealed(const stash_folder *folder, uint64_t number, stash_error *err)
+{
+    stash_claim claim = {0};
+    outcome found = BUSY;
+    for (uint64_t since = stash_nanoseconds(); found == BUSY;) {
+        STASH_TRY(try_claim(&claim, folder, number, &found, err));
+        if (found == BUSY)
+            STASH_TRY(wait_a_little(since, claim.path.text, err));
+    }
+    stash_status status = found == TAKEN ? read_claimed(&claim, folder, false, err) : STASH_OK;
+    if (status == STASH_OK && claim.sink.is_open)
+        status = stash_claim_sync(&claim, err);
+    stash_sink_close(&claim.sink);
+    return status;
+}
+
+/* BUSY if a writer has it, or has added to it; GONE if another process is at its gate, most likely
+ * to evict it. Unless it `is_due`, it is only looked at. */
+static stash_status try_evict(stash_replay *replay, const stash_segment *segment, bool is_due,
+                              outcome *found, stash_error *err)
+{
+    const stash_folder *folder = &replay->folder;
+    stash_claim claim = {0};
+    stash_sink gate = {0};
+    stash_status status = try_gate(&gate, &claim, folder, segment->number, found, err);
+    if (status == STASH_OK && *found == BUSY)
+        *found = GONE;
+    if (status == STASH_OK && *found == TAKEN && segment->rows < folder->schema.segment_rows)
+        status = try_file(&claim, folder, found, err);
+    if (claim.sink.is_open && !segment->is_ended &&
+        claim.sink.size >= stash_segment_offset(&folder->schema, segment->rows + 1))
+        *found = BUSY;
+    if (status == STASH_OK && *found == TAKEN && is_due) {
+        status = remove_file(folder, segment->number, STASH_SEGMENT_SUFFIX, err);
+        announce(replay);
+        if (status == STASH_OK)
+            status = remove_file(folder, segment->number, STASH_PRIORITIES_SUFFIX, err);
+    }
+    stash_sink_close(&claim.sink);
+    stash_sink_close(&gate);
+    return status;
+}
+
+static int compare_ages(const void *a, const void *b)
+{
+    const stash_segment *x = *(const stash_segment *const *)a;
+    const stash_segment *y = *(const stash_segment *const *)b;
+    return x->era != y->era ? stash_compare(x->era, y->era) : stash_compare(x->number, y->number);
+}
+
+static stash_status evict_oldest(stash_replay *replay, const stash_claim *own, uint64_t *room,
+                                 stash_error *err)
+{
+    stash_folder *folder = &replay->folder;
+    const stash_schema *schema = &folder->schema;
+    uint64_t rows = folder->rows;
+    /* A writer has no use for the order by position. */
+    qsort((void *)folder->order, folder->count, sizeof(stash_segment *), compare_ages);
+    for (size_t i = 0; i < folder->count && rows >= schema->capacity; i++) {
+        const stash_segment *segment = folder->order[i];
+        if (segment->number + 1 == next_number(folder) ||
+            (own->sink.is_open && segment->number == own->number))
+            continue;
+        bool is_due = rows - schema->capacity >= segment->rows;
+        outcome found = TAKEN;
+        if (is_due || segment->rows < schema->segment_rows)
+            STASH_TRY(try_evict(replay, segment, is_due, &found, err));
+        if (found == TAKEN && !is_due) {
+            *room = stash_min(*room, schema->capacity + segment->rows - rows);
+            break;
+        }
+        rows -= found == BUSY ? 0 : segment->rows;
+    }
+    return STASH_OK;
+}
+
+stash_status stash_evict(stash_replay *replay, stash_claim *claim, uint64_t *room, stash_error *err)
+{
+    const stash_folder *folder = &replay->folder;
+    if (folder->schema.capacity == 0) {
+        *room = UINT64_MAX;
+        return STASH_OK;
+    }
+    /* Other writers use up the room too, so each looks several times in a segment. */
+    *room = stash_divide_up(folder->schema.segment_rows, 4);
+    STASH_TRY(survey(replay, err));
+    if (claim->sink.is_open)
+        STASH_TRY(
+            stash_segment_write_cell(&claim->sink, STASH_CELL_ERA, next_number(folder) - 1, err));
+    return evict_oldest(replay, claim, room, err);
+}

@@ -1,0 +1,38 @@
+/* How writers get segments, give them up and evict them, without waiting for each other.
+ *
+ * A segment has two locks. Its owner holds the one on the file. The other, its gate, is had by
+ * staging its path, and is held only while the file is made, opened for writing or deleted. So a
+ * number is given out once, and opening never brings a deleted segment back. */
+#ifndef STASH_REPLAY_CLAIMS_H
+#define STASH_REPLAY_CLAIMS_H
+
+#include "replay/replay.h"
+
+/* Zero is no claim. It must not be moved while it is held. */
+typedef struct stash_claim {
+    stash_sink sink; /* at the end of the last whole row */
+    stash_segment_path path;
+    uint64_t number;
+    uint64_t rows;
+    stash_cell spare;
+} stash_claim;
+
+/* Stages a path that another process may hold for a moment. */
+stash_status stash_stage_patiently(stash_sink *sink, stash_io io, const char *path,
+                                   stash_error *err);
+
+/* An ownerless segment with room in it. The claim stays empty if there is none. */
+stash_status stash_claim_adopt(stash_claim *claim, stash_replay *replay, stash_error *err);
+stash_status stash_claim_create(stash_claim *claim, stash_replay *replay, uint64_t follows,
+                                stash_error *err);
+/* Makes the claim's rows durable, and then records that they are. */
+stash_status stash_claim_sync(stash_claim *claim, stash_error *err);
+/* The same for a segment that was filled and given up. One that has been evicted is no failure. */
+stash_status stash_sync_sealed(const stash_folder *folder, uint64_t number, stash_error *err);
+
+/* Deletes the oldest segments that the capacity can do without, and dates the claim, if it is held.
+ * `room` is how many rows may be added before the next call. */
+stash_status stash_evict(stash_replay *replay, stash_claim *claim, uint64_t *room,
+                         stash_error *err);
+
+#endif

@@ -1,0 +1,121 @@
+/* Fetching scattered rows: from mappings while they seem to be in the page cache, and otherwise by
+ * reads that are submitted together. */
+#include "replay/replay.h"
+
+#include "io/sharing.h"
+
+#define MAPPED_TASK_BYTES (256 * STASH_KIB)
+#define READ_TASK_BYTES (2 * STASH_MIB)
+
+enum { ROWS_AT_ONCE = 256, BURST = 32, BYTES_AHEAD = 256, CACHE_LINE = 64, MOST_MAPPED = 8192 };
+/* As in engine/plan.c: after a miss, the next calls probe many rows. */
+enum { FEW_PROBES = 4, MANY_PROBES = 64, WARY_CALLS = 8 };
+
+typedef struct work {
+    const stash_folder *folder;
+    const stash_gathering *job;
+    size_t per_task;
+    bool is_mapped;
+} work;
+
+typedef struct place {
+    stash_segment *segment;
+    uint64_t offset;
+} place;
+
+static place place_of(const work *w, size_t index)
+{
+    uint64_t position = w->job->positions[index];
+    stash_segment *segment = stash_folder_at(w->folder, position);
+    return (place){segment, stash_segment_offset(&w->folder->schema, position - segment->start) +
+                                w->job->offset};
+}
+
+static void prefetch(const uint8_t *at, size_t size)
+{
+    size = stash_min(size, BYTES_AHEAD);
+    for (size_t i = 0; i < size; i += CACHE_LINE)
+        __builtin_prefetch(at + i);
+    __builtin_prefetch(at + size - 1);
+}
+
+static stash_status read_places(const work *w, const place *places, size_t count,
+                                stash_buffer *scratch, stash_error *err)
+{
+    stash_read reads[ROWS_AT_ONCE];
+    size_t size = w->job->size;
+    if (!stash_buffer_reserve(scratch, count * size))
+        return stash_fail_memory(err);
+    for (size_t i = 0; i < count; i++)
+        reads[i] =
+            (stash_read){places[i].segment->file, places[i].offset, size, scratch->data + i * size};
+    return stash_file_read_many(reads, count, NULL, err);
+}
+
+static stash_status gather_some(void *context, size_t task, stash_worker *worker, stash_error *err)
+{
+    const work *w = context;
+    const stash_gathering *job = w->job;
+    size_t first = task * w->per_task;
+    size_t count = stash_min(w->per_task, job->count - first);
+    place places[ROWS_AT_ONCE];
+    for (size_t i = 0; i < count; i++)
+        places[i] = place_of(w, first + i);
+    if (!w->is_mapped)
+        STASH_TRY(read_places(w, places, count, &worker->scratch, err));
+    for (size_t i = 0, asked = 0; i < count; i++) {
+        /* In bursts, since the CPU overlaps page walks only for loads that come close together. */
+        if (w->is_mapped && i % BURST == 0)
+            for (; asked < stash_min(count, i + (size_t)2 * BURST); asked++)
+                prefetch(places[asked].segment->mapped + places[asked].offset, job->size);
+        const uint8_t *bytes = w->is_mapped ? places[i].segment->mapped + places[i].offset
+                                            : worker->scratch.data + i * job->size;
+        STASH_TRY(job->take(job, first + i, places[i].segment, bytes, err));
+    }
+    return STASH_OK;
+}
+
+/* A mapped file is checked once in each call, so that one that was cut is an error. */
+static stash_status map_segments(const stash_replay *replay, work *w, stash_error *err)
+{
+    const stash_schema *schema = &w->folder->schema;
+    for (size_t i = 0; w->is_mapped && i < w->job->count; i++) {
+        stash_segment *segment = stash_folder_at(w->folder, w->job->positions[i]);
+        if (segment->checked_in != replay->calls) {
+            STASH_TRY(stash_file_check(segment->file, err));
+            segment->checked_in = replay->calls;
+            if (!segment->mapped)
+                segment->mapped = stash_map_ahead(
+                    segment->file, stash_segment_offset(schema, schema->segment_rows));
+        }
+        w->is_mapped = segment->mapped != NULL;
+    }
+    return STASH_OK;
+}
+
+static bool seem_cached(stash_replay *replay, const work *w)
+{
+    size_t count = w->job->count;
+    size_t probes = stash_min(replay->wary_calls > 0 ? MANY_PROBES : FEW_PROBES, count);
+    for (size_t i = 0; i < probes; i++) {
+        place probed = place_of(w, i * count / probes);
+        if (!stash_file_is_cached(probed.segment->file, probed.offset + w->job->size - 1)) {
+            replay->wary_calls = WARY_CALLS;
+            return false;
+        }
+    }
+    replay->wary_calls -= replay->wary_calls > 0;
+    return true;
+}
+
+stash_status stash_replay_gather(stash_replay *replay, const stash_run *run,
+                                 const stash_gathering *job, stash_error *err)
+{
+    work w = {&replay->folder, job};
+    w.is_mapped = replay->may_map && replay->folder.count <= MOST_MAPPED && seem_cached(replay, &w);
+    STASH_TRY(map_segments(replay, &w, err));
+    w.per_task =
+        stash_min(stash_divide_up(w.is_mapped ? MAPPED_TASK_BYTES : READ_TASK_BYTES, job->size),
+                  ROWS_AT_ONCE);
+    return stash_pool_run(run, gather_some, &w, stash_divide_up(job->count, w.per_task), err);
+}

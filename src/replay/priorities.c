@@ -1,0 +1,277 @@
+/* Priorities lie in a side file of each segment, which every process maps. Each is one word that
+ * holds its own check, so it is stored without a lock, and a damaged one is known and replaced.
+ *
+ * A learner keeps its own tree of sums over them, since alpha is its own. The file has a counter
+ * for each node of that tree, which an update raises; the learner sums again where one has moved.
+ */
+#include "replay/replay.h"
+
+#include "base/random.h"
+#include "io/sharing.h"
+
+#include <float.h>
+#include <math.h>
+
+#define TOP_ID UINT64_MAX
+
+enum { FAN_BITS = 4, FAN = 1 << FAN_BITS, MOST_LEVELS = 6 };
+
+typedef struct node {
+    double sum;
+    double least;
+    uint32_t seen; /* its counter */
+} node;
+
+/* Level 0 has a node for every FAN rows. */
+typedef struct tree_shape {
+    int root_level;
+    size_t first[MOST_LEVELS];
+    size_t nodes;
+    size_t file_size;
+} tree_shape;
+
+typedef struct stash_priorities {
+    tree_shape shape;
+    _Atomic uint64_t *entries;
+    _Atomic uint32_t *counters;
+    uint64_t identity; /* of the file */
+    uint64_t checked_in;
+    uint64_t rows_summed;
+    node nodes[];
+} stash_priorities;
+
+static tree_shape shape_of(uint64_t rows)
+{
+    tree_shape shape = {.root_level = -1};
+    uint64_t count = rows;
+    do {
+        count = stash_divide_up(count, FAN);
+        shape.first[++shape.root_level] = shape.nodes;
+        shape.nodes += count;
+    } while (count > 1);
+    shape.file_size = rows * sizeof(uint64_t) + shape.nodes * sizeof(uint32_t);
+    return shape;
+}
+
+static uint64_t pack(const stash_replay *replay, uint64_t id, float priority)
+{
+    uint32_t bits;
+    memcpy(&bits, &priority, sizeof bits);
+    return stash_mix(stash_mix(replay->folder.schema.identity ^ id) ^ bits) << 32 | bits;
+}
+
+static bool unpack(const stash_replay *replay, uint64_t id, uint64_t entry, float *priority)
+{
+    memcpy(priority, &entry, sizeof *priority);
+    return *priority >= 0 && *priority <= FLT_MAX && pack(replay, id, *priority) == entry;
+}
+
+static float top_in(const stash_replay *replay, uint64_t entry)
+{
+    float top;
+    return unpack(replay, TOP_ID, entry, &top) ? top : 1;
+}
+
+static void raise_top(const stash_replay *replay, float priority)
+{
+    uint64_t entry = atomic_load(&replay->board->top);
+    while (top_in(replay, entry) < priority &&
+           !atomic_compare_exchange_weak(&replay->board->top, &entry,
+                                         pack(replay, TOP_ID, priority))) {
+    }
+}
+
+stash_status stash_priorities_share(const stash_folder *folder, uint64_t number,
+                                    _Atomic uint64_t **entries, stash_error *err)
+{
+    stash_segment_path path;
+    void *data;
+    stash_segment_name(&path, folder, number, STASH_PRIORITIES_SUFFIX);
+    stash_status status = stash_share(
+        folder->io, path.text, shape_of(folder->schema.segment_rows).file_size, true, &data, err);
+    *entries = data;
+    return status;
+}
+
+void stash_priorities_unshare(const stash_folder *folder, _Atomic uint64_t *entries)
+{
+    folder->io.backend->unmap(folder->io.context, (const void *)entries,
+                              shape_of(folder->schema.segment_rows).file_size);
+}
+
+void stash_priorities_stamp(const stash_replay *replay, _Atomic uint64_t *entries, uint64_t number,
+                            uint64_t row, uint64_t rows)
+{
+    float top = top_in(replay, atomic_load(&replay->board->top));
+    uint64_t first_id = number * replay->folder.schema.segment_rows;
+    for (uint64_t i = row; i < row + rows; i++)
+        atomic_store_explicit(&entries[i], pack(replay, first_id + i, top), memory_order_relaxed);
+}
+
+void stash_priorities_forget(const stash_folder *folder, stash_segment *segment)
+{
+    if (segment->priorities)
+        stash_priorities_unshare(folder, segment->priorities->entries);
+    stash_free(segment->priorities);
+    segment->priorities = NULL;
+}
+
+/* Once in each call, so that a side file that was cut or deleted is made again. */
+static stash_status attach(const stash_replay *replay, stash_segment *segment, stash_error *err)
+{
+    const stash_folder *folder = &replay->folder;
+    stash_priorities *p = segment->priorities;
+    if (p && p->checked_in == replay->calls)
+        return STASH_OK;
+    stash_segment_path path;
+    stash_file_info info;
+    stash_segment_name(&path, folder, segment->number, STASH_PRIORITIES_SUFFIX);
+    int failure = folder->io.backend->stat(folder->io.context, path.text, &info);
+    if (failure != 0 && failure != ENOENT)
+        return stash_fail_os(err, failure, path.text, "check");
+    if (!p || failure != 0 || info.identity != p->identity || info.size < p->shape.file_size) {
+        stash_priorities_forget(folder, segment);
+        tree_shape shape = shape_of(folder->schema.segment_rows);
+        _Atomic uint64_t *entries;
+        STASH_TRY(stash_priorities_share(folder, segment->number, &entries, err));
+        p = segment->priorities = stash_alloc_zeroed(1, sizeof *p + shape.nodes * sizeof(node));
+        if (!p) {
+            stash_priorities_unshare(folder, entries);
+            return stash_fail_memory(err);
+        }
+        *p = (stash_priorities){shape, entries,
+                                (_Atomic uint32_t *)(entries + folder->schema.segment_rows),
+                                failure == 0 ? info.identity : 0};
+    }
+    p->checked_in = replay->calls;
+    return STASH_OK;
+}
+
+static double mass_of(const stash_replay *replay, const stash_segment *segment, uint64_t row)
+{
+    _Atomic uint64_t *place = &segment->priorities->entries[row];
+    uint64_t id = stash_row_id(&replay->folder.schema, segment, row);
+    uint64_t entry = atomic_load_explicit(place, memory_order_relaxed);
+    float priority;
+    if (!unpack(replay, id, entry, &priority)) {
+        priority = top_in(replay, atomic_load(&replay->board->top));
+        atomic_compare_exchange_strong(place, &entry, pack(replay, id, priority));
+    }
+    return priority == 1 || replay->alpha == 1 ? priority : pow(priority, replay->alpha);
+}
+
+/* One past the last child that has rows. Those of level 0 are the rows themselves. */
+static uint64_t children_end(const stash_segment *segment, int level, uint64_t index)
+{
+    return stash_min((index + 1) * FAN,
+                     stash_divide_up(segment->rows, (uint64_t)1 << (level * FAN_BITS)));
+}
+
+static node sum_node(const stash_replay *replay, const stash_segment *segment, int level,
+                     uint64_t index)
+{
+    if (level < 0) {
+        double mass = mass_of(replay, segment, index);
+        return (node){mass, mass > 0 ? mass : INFINITY};
+    }
+    stash_priorities *p = segment->priorities;
+    node *kept = &p->nodes[p->shape.first[level] + index];
+    node fresh = {0, INFINITY, atomic_load(&p->counters[p->shape.first[level] + index])};
+    uint64_t end_row = stash_min((index + 1) << ((level + 1) * FAN_BITS), segment->rows);
+    if (fresh.seen == kept->seen && end_row <= p->rows_summed)
+        return *kept;
+    for (uint64_t i = index * FAN, end = children_end(segment, level, index); i < end; i++) {
+        node child = sum_node(replay, segment, level - 1, i);
+        fresh.sum += child.sum;
+        fresh.least = child.least < fresh.least ? child.least : fresh.least;
+    }
+    return *kept = fresh;
+}
+
+stash_status stash_priorities_sum(stash_replay *replay, stash_masses *masses, stash_error *err)
+{
+    const stash_folder *folder = &replay->folder;
+    STASH_TRY(stash_replay_check_writable(replay, err));
+    *masses = (stash_masses){stash_alloc(folder->count, sizeof(double)), INFINITY};
+    if (!masses->ends)
+        return stash_fail_memory(err);
+    double sum = 0;
+    for (size_t i = 0; i < folder->count; i++) {
+        stash_segment *segment = &folder->segments[i];
+        if (segment->rows > 0) {
+            STASH_TRY(attach(replay, segment, err));
+            node root = sum_node(replay, segment, segment->priorities->shape.root_level, 0);
+            segment->priorities->rows_summed = segment->rows;
+            sum += root.sum;
+            masses->least = fmin(masses->least, root.least);
+        }
+        masses->ends[i] = sum;
+    }
+    return STASH_OK;
+}
+
+uint64_t stash_priorities_find(const stash_replay *replay, const stash_segment *segment,
+                               double mass)
+{
+    const stash_priorities *p = segment->priorities;
+    uint64_t index = 0;
+    for (int level = p->shape.root_level; level >= 0; level--) {
+        uint64_t last = children_end(segment, level, index) - 1;
+        for (index *= FAN; index < last; index++) {
+            double child = level > 0 ? p->nodes[p->shape.first[level - 1] + index].sum
+                                     : mass_of(replay, segment, index);
+            if (mass < child)
+                break;
+            mass -= child;
+        }
+    }
+    return segment->start + index;
+}
+
+double stash_priorities_mass(const stash_replay *replay, uint64_t position)
+{
+    const stash_segment *segment = stash_folder_at(&replay->folder, position);
+    return mass_of(replay, segment, position - segment->start);
+}
+
+static stash_status check_update(const stash_replay *replay, int64_t id, double priority,
+                                 stash_error *err)
+{
+    const stash_folder *folder = &replay->folder;
+    uint64_t number = (uint64_t)id / folder->schema.segment_rows;
+    stash_segment *segment = stash_folder_find(folder, number);
+    if (!(priority >= 0 && priority <= FLT_MAX))
+        return stash_fail(err, STASH_INVALID,
+                          "%s: a priority must be 0 or more and finite as a float32, not %g",
+                          folder->path, priority);
+    if (id < 0 || folder->count == 0 || number > folder->segments[folder->count - 1].number ||
+        (segment && (uint64_t)id % folder->schema.segment_rows >= segment->rows))
+        return stash_fail(err, STASH_OUT_OF_RANGE, "%s: no row has had the id %" PRId64,
+                          folder->path, id);
+    return segment ? attach(replay, segment, err) : STASH_OK;
+}
+
+stash_status stash_replay_update_priorities(stash_replay *replay, const int64_t *ids,
+                                            const double *priorities, size_t count,
+                                            stash_error *err)
+{
+    STASH_TRY(stash_replay_check_writable(replay, err));
+    STASH_TRY(stash_replay_catch_up(replay, err));
+    for (size_t i = 0; i < count; i++)
+        STASH_TRY(check_update(replay, ids[i], priorities[i], err));
+    uint64_t segment_rows = replay->folder.schema.segment_rows;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t id = (uint64_t)ids[i];
+        const stash_segment *segment = stash_folder_find(&replay->folder, id / segment_rows);
+        stash_priorities *p = segment ? segment->priorities : NULL;
+        if (!p)
+            continue;
+        uint64_t index = id % segment_rows;
+        atomic_store(&p->entries[index], pack(replay, id, (float)priorities[i]));
+        /* From the bottom up, so that whoever sees a counter move finds the change below it. */
+        for (int level = 0; level <= p->shape.root_level; level++)
+            atomic_fetch_add(&p->counters[p->shape.first[level] + (index /= FAN)], 1);
+        raise_top(replay, (float)priorities[i]);
+    }
+    return STASH_OK;
+}

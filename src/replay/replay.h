@@ -1,0 +1,96 @@
+/* An open replay buffer. Processes agree through the folder alone: a writer holds the lock on its
+ * segment, and a few words of shared memory spare the others from listing the folder in every call.
+ */
+#ifndef STASH_REPLAY_REPLAY_H
+#define STASH_REPLAY_REPLAY_H
+
+#include "formats/replay.h"
+
+#define STASH_PRIORITIES_SUFFIX ".priorities"
+
+/* At the end of the head file. Any content is safe. */
+typedef struct stash_board {
+    _Atomic uint64_t changes; /* goes up after a segment has come or gone */
+    _Atomic uint64_t top;     /* the highest priority so far, with its check */
+} stash_board;
+
+struct stash_replay {
+    stash_arena arena;
+    stash_file *head;
+    stash_folder folder;
+    stash_column *columns;
+    stash_board *board; /* NULL where the folder can only be read */
+    stash_error no_board;
+    uint64_t changes_seen;
+    bool is_listed;
+
+    bool may_map;
+    unsigned threads;
+    double alpha;
+    uint64_t random;
+    uint64_t fork_generation;
+    uint64_t calls;
+    unsigned wary_calls; /* left, of those that probe the cache more after a miss */
+};
+
+/* Each call starts with this. */
+stash_status stash_replay_catch_up(stash_replay *replay, stash_error *err);
+/* For what changes the folder: fails with the reason if there is no board. */
+stash_status stash_replay_check_writable(const stash_replay *replay, stash_error *err);
+
+/* ---- priorities.c ---- */
+
+/* Maps a segment's side file, which is made if it is missing. */
+stash_status stash_priorities_share(const stash_folder *folder, uint64_t number,
+                                    _Atomic uint64_t **entries, stash_error *err);
+void stash_priorities_unshare(const stash_folder *folder, _Atomic uint64_t *entries);
+/* Gives the top priority to rows that are about to be written. */
+void stash_priorities_stamp(const stash_replay *replay, _Atomic uint64_t *entries, uint64_t number,
+                            uint64_t row, uint64_t rows);
+void stash_priorities_forget(const stash_folder *folder, stash_segment *segment);
+
+/* Below, a row's mass is its priority to the power of alpha. */
+typedef struct stash_masses {
+    double *ends; /* the running sum, by segment; free it */
+    double least; /* of the rows that have any */
+} stash_masses;
+
+/* Takes in every process's updates, as the next two need. */
+stash_status stash_priorities_sum(stash_replay *replay, stash_masses *masses, stash_error *err);
+/* The position of the row that lies this far into the segment's mass. */
+uint64_t stash_priorities_find(const stash_replay *replay, const stash_segment *segment,
+                               double mass);
+double stash_priorities_mass(const stash_replay *replay, uint64_t position);
+
+/* ---- gather.c ---- */
+
+/* The same `size` bytes from `offset` on of each of these rows, handed to `take` on any thread. */
+typedef struct stash_gathering {
+    const uint64_t *positions;
+    size_t count;
+    size_t offset;
+    size_t size;
+    stash_status (*take)(const struct stash_gathering *job, size_t index,
+                         const stash_segment *segment, const uint8_t *bytes, stash_error *err);
+    void *context;
+} stash_gathering;
+
+stash_status stash_replay_gather(stash_replay *replay, const stash_run *run,
+                                 const stash_gathering *job, stash_error *err);
+
+/* ---- draw.c ---- */
+
+typedef struct stash_drawing {
+    const stash_run *run;
+    size_t count;
+    uint64_t window; /* 1 for single rows */
+    bool is_prioritized;
+    double beta;
+    uint64_t *starts; /* receives the positions of the windows' first rows */
+    float *weights;   /* may be NULL */
+} stash_drawing;
+
+stash_status stash_replay_draw(stash_replay *replay, const stash_drawing *drawing,
+                               stash_error *err);
+
+#endif

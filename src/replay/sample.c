@@ -1,0 +1,116 @@
+/* A batch from a replay buffer: its rows are drawn, fetched, checked and split into columns. */
+#include "replay/replay.h"
+
+#include "base/limits.h"
+#include "base/thread.h"
+#include "engine/request.h"
+#include "io/system.h"
+
+#include <math.h>
+
+#define USUAL_BETA 0.4
+
+enum { MOST_ATTEMPTS = 16 };
+
+typedef struct batch {
+    const stash_schema *schema;
+    stash_array *columns;
+} batch;
+
+static stash_status take_row(const stash_gathering *job, size_t index, const stash_segment *segment,
+                             const uint8_t *bytes, stash_error *err)
+{
+    const batch *b = job->context;
+    for (size_t i = 0; i < b->schema->count; i++) {
+        const stash_schema_column *column = &b->schema->columns[i];
+        memcpy((uint8_t *)b->columns[i].data + index * column->size, bytes + column->offset,
+               column->size);
+    }
+    return stash_segment_check_row(segment, b->schema, job->positions[index] - segment->start,
+                                   bytes, err);
+}
+
+static stash_status allocate(const stash_folder *folder, size_t count, uint64_t window,
+                             stash_array *columns, stash_error *err)
+{
+    stash_request request = {.subject = folder->path};
+    int lead = window > 0 ? 2 : 1;
+    for (size_t i = 0; i < folder->schema.count; i++) {
+        const stash_schema_column *column = &folder->schema.columns[i];
+        uint64_t shape[STASH_MAX_RANK] = {count, window};
+        stash_result result;
+        memcpy(shape + lead, column->shape, (size_t)column->rank * sizeof *shape);
+        STASH_TRY(
+            stash_result_begin(&result, &request, column->type, lead + column->rank, shape, err));
+        STASH_TRY(stash_result_end(&result, STASH_OK, &columns[i]));
+    }
+    return STASH_OK;
+}
+
+static stash_status attempt(stash_replay *replay, const stash_drawing *drawing,
+                            stash_array *columns, int64_t *ids, stash_error *err)
+{
+    const stash_folder *folder = &replay->folder;
+    uint64_t *positions = drawing->starts;
+    STASH_TRY(stash_replay_catch_up(replay, err));
+    STASH_TRY(stash_replay_draw(replay, drawing, err));
+    /* From the back, so that no start is overwritten before it is used. */
+    for (size_t i = drawing->count; i-- > 0;) {
+        uint64_t start = positions[i];
+        const stash_segment *segment = stash_folder_at(folder, start);
+        if (ids)
+            ids[i] = (int64_t)stash_row_id(&folder->schema, segment, start - segment->start);
+        for (uint64_t step = 0; step < drawing->window; step++)
+            positions[i * drawing->window + step] = start + step;
+    }
+    stash_gathering job = {positions, drawing->count * drawing->window,  0, folder->schema.row_size,
+                           take_row,  &(batch){&folder->schema, columns}};
+    return stash_replay_gather(replay, drawing->run, &job, err);
+}
+
+static stash_status fill(stash_replay *replay, stash_drawing *drawing, stash_array *columns,
+                         int64_t *ids, stash_error *err)
+{
+    if (replay->fork_generation != stash_fork_generation()) {
+        replay->fork_generation = stash_fork_generation();
+        replay->random = stash_unique_number();
+    }
+    drawing->starts = stash_alloc(drawing->count, drawing->window * sizeof *drawing->starts);
+    if (!drawing->starts)
+        return stash_fail_memory(err);
+    /* With few descriptors to spare, a segment may be evicted while it has none. */
+    stash_status status = STASH_NOT_FOUND;
+    for (int i = 0; status == STASH_NOT_FOUND && i < MOST_ATTEMPTS; i++) {
+        status = attempt(replay, drawing, columns, ids, err);
+        replay->is_listed &= status == STASH_OK;
+    }
+    stash_free(drawing->starts);
+    return status;
+}
+
+stash_status stash_replay_sample(stash_replay *replay, size_t count,
+                                 const stash_replay_sample_options *given, stash_array *columns,
+                                 int64_t *ids, float *weights, stash_error *err)
+{
+    const stash_folder *folder = &replay->folder;
+    stash_replay_sample_options options;
+    memset(columns, 0, folder->schema.count * sizeof *columns);
+    STASH_TRY(stash_copy_options(&options, sizeof options, given, err));
+    stash_run run = {options.threads ? options.threads : replay->threads, options.progress,
+                     options.progress_context};
+    stash_drawing drawing = {&run, count, stash_max(options.window, 1), options.prioritized,
+                             options.beta ? *options.beta : USUAL_BETA};
+    drawing.weights = weights;
+    if (!(drawing.beta >= 0) || isinf(drawing.beta))
+        return stash_fail(err, STASH_INVALID, "%s: beta must be 0 or more, not %g", folder->path,
+                          drawing.beta);
+    if (options.window > INT32_MAX)
+        return stash_fail(err, STASH_INVALID, "%s: a window must be below 2^31 steps",
+                          folder->path);
+    stash_status status = allocate(folder, count, options.window, columns, err);
+    if (status == STASH_OK)
+        status = fill(replay, &drawing, columns, ids, err);
+    for (size_t i = 0; status != STASH_OK && i < folder->schema.count; i++)
+        stash_array_release(&columns[i]);
+    return status;
+}
