@@ -37,6 +37,7 @@ typedef struct stash_schema {
     stash_schema_column *columns;
     size_t row_size; /* with its trailer */
     uint64_t board_offset;
+    uint32_t (*crc32c)(uint32_t crc, const void *data, size_t size);
 } stash_schema;
 
 /* Checks the columns and places them in the row. A fault is given the status `blame`. */
@@ -46,7 +47,13 @@ stash_status stash_schema_lay_out(stash_schema *schema, stash_status blame, cons
 void stash_schema_write(const stash_schema *schema, stash_buffer *out);
 stash_status stash_schema_read(stash_schema *schema, stash_file *head, stash_arena *arena,
                                stash_error *err);
-uint32_t stash_row_checksum(const stash_schema *schema, uint64_t id, const uint8_t *row);
+
+static inline uint32_t stash_row_checksum(const stash_schema *schema, uint64_t id,
+                                          const uint8_t *row)
+{
+    const uint64_t place[] = {schema->identity, id};
+    return schema->crc32c(schema->crc32c(0, place, sizeof place), row, schema->row_size - 4);
+}
 
 static inline uint32_t stash_row_step(const stash_schema *schema, const uint8_t *row)
 {
@@ -93,7 +100,8 @@ typedef struct stash_folder {
     bool only_counts;   /* for a writer, which reads no rows and must not keep deleted files open */
     bool passes_damage; /* a damaged segment then has no rows, and the first is told in `damage` */
     stash_error damage;
-    void (*forget)(const struct stash_folder *folder, stash_segment *segment); /* may be NULL */
+    /* Drops what a sampler keeps of a segment whose file has been closed. May be NULL. */
+    void (*forget)(const struct stash_folder *folder, stash_segment *segment, bool is_evicted);
 
     stash_segment *segments; /* by number */
     size_t count;

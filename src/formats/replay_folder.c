@@ -76,20 +76,24 @@ stash_segment *stash_folder_find(const stash_folder *folder, uint64_t number)
                                         sizeof *folder->segments, compare_numbers);
 }
 
-static void close_segment(const stash_folder *folder, stash_segment *segment)
+static void close_segments(stash_folder *folder, bool are_evicted)
 {
-    if (folder->forget)
-        folder->forget(folder, segment);
-    stash_file_close(segment->file);
-    segment->file = NULL;
+    for (size_t i = 0; i < folder->count; i++) {
+        stash_file_close(folder->segments[i].file);
+        if (folder->forget)
+            folder->forget(folder, &folder->segments[i], are_evicted);
+    }
+    stash_free(folder->segments);
 }
 
 static stash_status open_segment(stash_folder *folder, stash_segment *segment, uint64_t number,
                                  stash_error *why)
 {
     stash_status status = stash_segment_open(segment, folder, number, !folder->only_counts, why);
-    if (folder->only_counts)
-        close_segment(folder, segment);
+    if (folder->only_counts) {
+        stash_file_close(segment->file);
+        segment->file = NULL;
+    }
     if (status != STASH_CORRUPT || !folder->passes_damage)
         return status;
     if (folder->damage.status == STASH_OK)
@@ -118,7 +122,7 @@ static stash_status take_listing(stash_folder *folder, const uint64_t *numbers, 
             kept += status == STASH_OK;
         }
     }
-    stash_folder_close(folder);
+    close_segments(folder, true);
     folder->segments = segments;
     folder->order = (stash_segment **)(segments + count + 1);
     folder->count = kept;
@@ -186,9 +190,5 @@ stash_status stash_folder_survey(stash_folder *folder, bool lists, stash_error *
 
 void stash_folder_close(stash_folder *folder)
 {
-    for (size_t i = 0; i < folder->count; i++)
-        close_segment(folder, &folder->segments[i]);
-    stash_free(folder->segments);
-    folder->segments = NULL;
-    folder->count = 0;
+    close_segments(folder, false);
 }

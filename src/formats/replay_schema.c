@@ -1,4 +1,4 @@
-/* A replay buffer's head file, and the checksum of its rows. */
+/* A replay buffer's head file: its schema, and room for the words that processes share. */
 #include "formats/replay.h"
 
 #include "base/limits.h"
@@ -44,6 +44,7 @@ stash_status stash_schema_lay_out(stash_schema *schema, stash_status blame, cons
         end += column->size;
     }
     schema->row_size = end + STASH_ROW_TRAILER;
+    schema->crc32c = stash_kernels_get()->crc32c;
     return STASH_OK;
 }
 
@@ -164,11 +165,4 @@ stash_status stash_schema_read(stash_schema *schema, stash_file *head, stash_are
         status = parse(schema, &file, head->path, arena, err);
     stash_buffer_free(&file);
     return status;
-}
-
-uint32_t stash_row_checksum(const stash_schema *schema, uint64_t id, const uint8_t *row)
-{
-    const stash_kernels *kernels = stash_kernels_get();
-    const uint64_t place[] = {schema->identity, id};
-    return kernels->crc32c(kernels->crc32c(0, place, sizeof place), row, schema->row_size - 4);
 }

@@ -5,9 +5,13 @@
 #include "io/system.h"
 
 #include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define LARGE_FILE (4 * STASH_MIB)
 
 uint64_t stash_boot_number(void)
 {
@@ -72,11 +76,71 @@ const uint8_t *stash_map_ahead(const stash_file *file, uint64_t size)
     const stash_backend *backend = file->io.backend;
     stash_handle handle;
     stash_file_info info;
-    if (!backend->map || backend->open(file->io.context, file->path, &handle, &info) != 0)
+    if (!backend->map || !backend->unmap ||
+        backend->open(file->io.context, file->path, &handle, &info) != 0)
         return NULL;
     const uint8_t *data = info.identity == file->identity
                               ? backend->map(file->io.context, handle, size, STASH_ACCESS_RANDOM)
                               : NULL;
     backend->close(file->io.context, handle);
     return data;
+}
+
+typedef struct mapping {
+    void *data;
+    size_t size;
+} mapping;
+
+static void *unmap_and_free(void *context)
+{
+    const mapping *m = context;
+    munmap(m->data, m->size);
+    stash_free(context);
+    return NULL;
+}
+
+static bool unmap_on_thread(void *data, size_t size)
+{
+    mapping *m = stash_alloc(1, sizeof *m);
+    if (!m)
+        return false;
+    *m = (mapping){data, size};
+    /* A child forked meanwhile would keep the file's space for as long as it lives. */
+    madvise(data, size, MADV_DONTFORK);
+    sigset_t all;
+    sigset_t before;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    bool started = pthread_create(&thread, NULL, unmap_and_free, m) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started)
+        pthread_detach(thread);
+    else
+        stash_free(m);
+    return started;
+}
+
+void stash_unmap_deleted(stash_io io, const void *data, uint64_t size)
+{
+    /* Another backend's context need not outlive the handle. */
+    if (io.backend != stash_backend_local() || size < LARGE_FILE ||
+        !unmap_on_thread((void *)data, size))
+        io.backend->unmap(io.context, data, size);
+}
+
+int stash_remove_large(stash_io io, const char *path)
+{
+    const stash_backend *backend = io.backend;
+    stash_handle handle;
+    stash_file_info info;
+    const void *held = NULL;
+    if (backend == stash_backend_local() && backend->open(NULL, path, &handle, &info) == 0) {
+        held = backend->map(NULL, handle, info.size, STASH_ACCESS_ANY);
+        backend->close(NULL, handle);
+    }
+    int failure = backend->remove(io.context, path);
+    if (held)
+        stash_unmap_deleted(io, held, info.size);
+    return failure;
 }

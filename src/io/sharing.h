@@ -15,4 +15,10 @@ stash_status stash_share(stash_io io, const char *path, uint64_t size, bool crea
 /* Maps a growing file as far as it will reach. NULL where it cannot be. */
 const uint8_t *stash_map_ahead(const stash_file *file, uint64_t size);
 
+/* Deleting a large file takes long, and falls to whoever lets go of it last. So this unmaps one
+ * that has been deleted on a thread of its own, if it is large and local. */
+void stash_unmap_deleted(stash_io io, const void *data, uint64_t size);
+/* The backend's remove, in the same way. */
+int stash_remove_large(stash_io io, const char *path);
+
 #endif

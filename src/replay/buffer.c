@@ -16,13 +16,14 @@
 
 enum { SEGMENTS_IN_CAPACITY = 16, USUAL_MOST_ROWS = 1 << 20, MOST_ALPHA = 4 };
 
-static void forget_segment(const stash_folder *folder, stash_segment *segment)
+static void forget_segment(const stash_folder *folder, stash_segment *segment, bool is_evicted)
 {
+    uint64_t size = stash_segment_offset(&folder->schema, folder->schema.segment_rows);
     stash_priorities_forget(folder, segment);
-    if (segment->mapped && folder->io.backend->unmap)
-        folder->io.backend->unmap(
-            folder->io.context, segment->mapped,
-            stash_segment_offset(&folder->schema, folder->schema.segment_rows));
+    if (segment->mapped && is_evicted)
+        stash_unmap_deleted(folder->io, segment->mapped, size);
+    else if (segment->mapped)
+        folder->io.backend->unmap(folder->io.context, segment->mapped, size);
 }
 
 /* Gives the head file's path. */

@@ -1,6 +1,7 @@
 #include "replay/claims.h"
 
 #include "base/thread.h"
+#include "io/sharing.h"
 
 #include <stdlib.h>
 
@@ -158,7 +159,7 @@ static stash_status remove_file(const stash_folder *folder, uint64_t number, con
 {
     stash_segment_path path;
     stash_segment_name(&path, folder, number, suffix);
-    int failure = folder->io.backend->remove(folder->io.context, path.text);
+    int failure = stash_remove_large(folder->io, path.text);
     return failure == 0 ? STASH_OK : stash_fail_os(err, failure, path.text, "remove");
 }
 

@@ -154,11 +154,11 @@ static stash_status draw(drawer *d)
             return stash_fail(d->err, STASH_INVALID, "%s: cannot sample: every priority is 0",
                               folder->path);
     }
-    for (size_t tried = 0, tries; d->drawn < count; tried += tries) {
-        if (tried > d->drawn * TRIES_FOR_EACH + SPARE_TRIES)
+    for (size_t so_far = 0, tries; d->drawn < count; so_far += tries) {
+        if (so_far > d->drawn * TRIES_FOR_EACH + SPARE_TRIES)
             return draw_from_list(d);
         /* As many as should do, by how it has gone so far. */
-        tries = stash_min((count - d->drawn) * stash_divide_up(tried + 1, d->drawn + 1), AT_ONCE);
+        tries = stash_min((count - d->drawn) * stash_divide_up(so_far + 1, d->drawn + 1), AT_ONCE);
         STASH_TRY(try_some(d, tries));
     }
     return STASH_OK;

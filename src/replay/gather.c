@@ -9,7 +9,7 @@
 
 enum { ROWS_AT_ONCE = 256, BURST = 32, BYTES_AHEAD = 256, CACHE_LINE = 64, MOST_MAPPED = 8192 };
 /* As in engine/plan.c: after a miss, the next calls probe many rows. */
-enum { FEW_PROBES = 4, MANY_PROBES = 64, WARY_CALLS = 8 };
+enum { FEW_PROBES = 2, MANY_PROBES = 64, WARY_CALLS = 8 };
 
 typedef struct work {
     const stash_folder *folder;
@@ -79,8 +79,10 @@ static stash_status gather_some(void *context, size_t task, stash_worker *worker
 static stash_status map_segments(const stash_replay *replay, work *w, stash_error *err)
 {
     const stash_schema *schema = &w->folder->schema;
-    for (size_t i = 0; w->is_mapped && i < w->job->count; i++) {
-        stash_segment *segment = stash_folder_at(w->folder, w->job->positions[i]);
+    /* Many rows touch nearly every segment, so they need not be asked which. */
+    bool takes_all = w->job->count >= 2 * w->folder->count;
+    for (size_t i = 0; w->is_mapped && i < (takes_all ? w->folder->count : w->job->count); i++) {
+        stash_segment *segment = takes_all ? &w->folder->segments[i] : place_of(w, i).segment;
         if (segment->checked_in != replay->calls) {
             STASH_TRY(stash_file_check(segment->file, err));
             segment->checked_in = replay->calls;

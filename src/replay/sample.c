@@ -15,7 +15,22 @@ enum { MOST_ATTEMPTS = 16 };
 typedef struct batch {
     const stash_schema *schema;
     stash_array *columns;
+    int64_t *ids;
+    uint64_t window;
 } batch;
+
+/* Most columns are one number, which a call to memcpy would take longer over. */
+static inline void copy(uint8_t *out, const uint8_t *in, size_t size)
+{
+    if (size == 8)
+        memcpy(out, in, 8);
+    else if (size == 4)
+        memcpy(out, in, 4);
+    else if (size == 1)
+        *out = *in;
+    else
+        memcpy(out, in, size);
+}
 
 static stash_status take_row(const stash_gathering *job, size_t index, const stash_segment *segment,
                              const uint8_t *bytes, stash_error *err)
@@ -23,11 +38,14 @@ static stash_status take_row(const stash_gathering *job, size_t index, const sta
     const batch *b = job->context;
     for (size_t i = 0; i < b->schema->count; i++) {
         const stash_schema_column *column = &b->schema->columns[i];
-        memcpy((uint8_t *)b->columns[i].data + index * column->size, bytes + column->offset,
-               column->size);
+        copy((uint8_t *)b->columns[i].data + index * column->size, bytes + column->offset,
+             column->size);
     }
-    return stash_segment_check_row(segment, b->schema, job->positions[index] - segment->start,
-                                   bytes, err);
+    uint64_t row = job->positions[index] - segment->start;
+    if (b->ids && (b->window == 1 || index % b->window == 0))
+        b->ids[b->window == 1 ? index : index / b->window] =
+            (int64_t)stash_row_id(b->schema, segment, row);
+    return stash_segment_check_row(segment, b->schema, row, bytes, err);
 }
 
 static stash_status allocate(const stash_folder *folder, size_t count, uint64_t window,
@@ -57,14 +75,14 @@ static stash_status attempt(stash_replay *replay, const stash_drawing *drawing,
     /* From the back, so that no start is overwritten before it is used. */
     for (size_t i = drawing->count; i-- > 0;) {
         uint64_t start = positions[i];
-        const stash_segment *segment = stash_folder_at(folder, start);
-        if (ids)
-            ids[i] = (int64_t)stash_row_id(&folder->schema, segment, start - segment->start);
+
         for (uint64_t step = 0; step < drawing->window; step++)
             positions[i * drawing->window + step] = start + step;
     }
-    stash_gathering job = {positions, drawing->count * drawing->window,  0, folder->schema.row_size,
-                           take_row,  &(batch){&folder->schema, columns}};
+    batch b = {&folder->schema, columns, .window = drawing->window};
+    b.ids = ids;
+    stash_gathering job = {
+        positions, drawing->count * drawing->window, 0, folder->schema.row_size, take_row, &b};
     return stash_replay_gather(replay, drawing->run, &job, err);
 }
 
