@@ -25,7 +25,7 @@ class _Guarded:
 
     def __init__(self, path: bytes, handle: object) -> None:
         self._path = path
-        self._open_handle = handle
+        self._open_handle = handle  # None once closed, and False while it must be reopened
         self._lock = threading.Lock()
         _guarded.add(self)
 
@@ -33,11 +33,12 @@ class _Guarded:
         raise NotImplementedError
 
     def _after_fork(self) -> None:
-        if self._lock.locked():
+        # locked() can be false while a waiting thread has just been given the lock.
+        if not self._lock.acquire(blocking=False):
             # Another thread was in a call, so the handle is not even safe to close.
             _abandoned.append(self._open_handle)
-            self._open_handle = self._open_handle and False
-            self._lock = threading.Lock()
+            self._open_handle = None if self.closed else False
+        self._lock = threading.Lock()
 
     def _handle(self) -> object:
         if self._open_handle is None:
@@ -218,7 +219,7 @@ class ReplayBuffer(_Guarded):
             columns: each name's dtype, and its shape in one step.
             capacity: the oldest rows beyond it are evicted, a segment at a time.
             exist_ok: opens a buffer that is there, if its columns and capacity are the same.
-            segment_rows: by default a 16th of the capacity, and at most 256 MiB.
+            segment_rows: by default about a 16th of the capacity, and at most 256 MiB.
         """
         declared = {name: _declare(name, column) for name, column in columns.items()}
         sizes = _positive("capacity", capacity), _positive("segment_rows", segment_rows)

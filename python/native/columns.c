@@ -112,7 +112,9 @@ bool borrow_columns(PyObject *dict, PyObject *plain, PyObject *describe, lent_co
         return false;
     *lent = (lent_columns){PyMem_Calloc((size_t)most + 1, sizeof(stash_column)), 0,
                            PyMem_Calloc((size_t)most + 1, sizeof(loan))};
-    bool is_fine = (lent->columns && lent->loans) || PyErr_NoMemory();
+    bool is_fine = lent->columns && lent->loans;
+    if (!is_fine)
+        PyErr_NoMemory();
     PyObject *key;
     PyObject *value;
     for (Py_ssize_t at = 0;

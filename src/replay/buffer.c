@@ -12,9 +12,10 @@
 #include "replay/claims.h"
 
 #define USUAL_ALPHA 0.6
+#define MOST_ALPHA 4 /* so that sums of such powers of any float32 stay finite */
 #define MOST_SEGMENT_BYTES (256 * STASH_MIB)
 
-enum { SEGMENTS_IN_CAPACITY = 16, USUAL_MOST_ROWS = 1 << 20, MOST_ALPHA = 4 };
+enum { USUAL_LEAST_ROWS = 64, USUAL_MOST_ROWS = 1 << 20 };
 
 static void forget_segment(const stash_folder *folder, stash_segment *segment, bool is_evicted)
 {
@@ -88,6 +89,16 @@ static stash_status attach(stash_replay *replay, const char *path, stash_error *
     return share_board(replay, err);
 }
 
+/* Making and deleting a segment take a few syncs, so a small buffer has fewer of them. */
+static uint64_t usual_segment_rows(const stash_schema *schema)
+{
+    uint64_t capacity = schema->capacity > 0 ? schema->capacity : UINT64_MAX;
+    uint64_t least = stash_min(stash_divide_up(capacity, 4), USUAL_LEAST_ROWS);
+    uint64_t most =
+        stash_min(stash_divide_up(MOST_SEGMENT_BYTES, schema->row_size), USUAL_MOST_ROWS);
+    return stash_min(stash_max(stash_divide_up(capacity, 16), least), most);
+}
+
 static stash_status plan_schema(stash_replay *replay, stash_schema *schema,
                                 const stash_column *columns, const stash_replay_options *options,
                                 stash_error *err)
@@ -108,13 +119,10 @@ static stash_status plan_schema(stash_replay *replay, stash_schema *schema,
         return stash_fail(err, STASH_INVALID,
                           "%s: capacity must be below 2^63, and segment_rows at most %d", path,
                           STASH_SEGMENT_MOST_ROWS);
-    uint64_t rows =
-        stash_min(stash_divide_up(MOST_SEGMENT_BYTES, schema->row_size), USUAL_MOST_ROWS);
-    if (options->capacity > 0)
-        rows = stash_min(rows, stash_divide_up(options->capacity, SEGMENTS_IN_CAPACITY));
     schema->identity = stash_unique_number();
     schema->capacity = options->capacity;
-    schema->segment_rows = options->segment_rows ? options->segment_rows : rows;
+    schema->segment_rows =
+        options->segment_rows ? options->segment_rows : usual_segment_rows(schema);
     return STASH_OK;
 }
 
@@ -270,9 +278,24 @@ stash_status stash_replay_check_writable(const stash_replay *replay, stash_error
     return replay->board ? STASH_OK : replay->no_board.status;
 }
 
+stash_status stash_replay_check_head(const stash_replay *replay, stash_error *err)
+{
+    const stash_file *head = replay->head;
+    stash_file_info now;
+    int failure = head->io.backend->stat(head->io.context, head->path, &now);
+    if (failure != 0)
+        return stash_fail_os(err, failure, head->path, "check");
+    if (now.identity != head->identity || now.size < head->size)
+        return stash_fail(
+            err, STASH_CORRUPT,
+            "%s: the file was replaced or cut after it was opened; open the buffer again",
+            head->path);
+    return STASH_OK;
+}
+
 stash_status stash_replay_catch_up(stash_replay *replay, stash_error *err)
 {
-    STASH_TRY(stash_file_check(replay->head, err));
+    STASH_TRY(stash_replay_check_head(replay, err));
     uint64_t changes = replay->board ? atomic_load(&replay->board->changes) : 0;
     bool lists = !replay->board || !replay->is_listed || changes != replay->changes_seen;
     stash_status status = stash_folder_survey(&replay->folder, lists, err);

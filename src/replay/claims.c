@@ -121,6 +121,7 @@ static void announce(const stash_replay *replay)
 
 static stash_status survey(stash_replay *replay, stash_error *err)
 {
+    STASH_TRY(stash_replay_check_head(replay, err));
     return stash_folder_survey(&replay->folder, true, err);
 }
 

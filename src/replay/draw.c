@@ -90,7 +90,7 @@ static stash_status try_some(drawer *d, size_t tries)
         lasts[count] = start + reach;
         count += reach == 0 || start + reach < stash_folder_at(&d->replay->folder, start)->run_end;
     }
-    if (reach > 0)
+    if (reach > 0 && count > 0)
         STASH_TRY(read_steps(d, lasts, count, steps));
     for (size_t i = 0; i < count && d->drawn < d->asked->count; i++) {
         double mass = reach == 0 || steps[i] >= reach ? mass_at(d, lasts[i] - reach) : 0;

@@ -7,7 +7,8 @@
 #define MAPPED_TASK_BYTES (256 * STASH_KIB)
 #define READ_TASK_BYTES (2 * STASH_MIB)
 
-enum { ROWS_AT_ONCE = 256, BURST = 32, BYTES_AHEAD = 256, CACHE_LINE = 64, MOST_MAPPED = 8192 };
+enum { ROWS_AT_ONCE = 256, MOST_MAPPED = 8192 };
+enum { BURST = 48, ROWS_AHEAD = 6, BYTES_AHEAD = 256, CACHE_LINE = 64 };
 /* As in engine/plan.c: after a miss, the next calls probe many rows. */
 enum { FEW_PROBES = 2, MANY_PROBES = 64, WARY_CALLS = 8 };
 
@@ -31,10 +32,15 @@ static place place_of(const work *w, size_t index)
                                 w->job->offset};
 }
 
+static const uint8_t *address_of(place at)
+{
+    return at.segment->mapped + at.offset;
+}
+
 static void prefetch(const uint8_t *at, size_t size)
 {
     size = stash_min(size, BYTES_AHEAD);
-    for (size_t i = 0; i < size; i += CACHE_LINE)
+    for (size_t i = CACHE_LINE; i < size; i += CACHE_LINE)
         __builtin_prefetch(at + i);
     __builtin_prefetch(at + size - 1);
 }
@@ -65,11 +71,13 @@ static stash_status gather_some(void *context, size_t task, stash_worker *worker
         STASH_TRY(read_places(w, places, count, &worker->scratch, err));
     for (size_t i = 0, asked = 0; i < count; i++) {
         /* In bursts, since the CPU overlaps page walks only for loads that come close together. */
-        if (w->is_mapped && i % BURST == 0)
-            for (; asked < stash_min(count, i + (size_t)2 * BURST); asked++)
-                prefetch(places[asked].segment->mapped + places[asked].offset, job->size);
-        const uint8_t *bytes = w->is_mapped ? places[i].segment->mapped + places[i].offset
-                                            : worker->scratch.data + i * job->size;
+        if (w->is_mapped && asked <= i + ROWS_AHEAD)
+            for (size_t end = stash_min(count, asked + BURST); asked < end; asked++)
+                __builtin_prefetch(address_of(places[asked]));
+        if (w->is_mapped && i + ROWS_AHEAD < count)
+            prefetch(address_of(places[i + ROWS_AHEAD]), job->size);
+        const uint8_t *bytes =
+            w->is_mapped ? address_of(places[i]) : worker->scratch.data + i * job->size;
         STASH_TRY(job->take(job, first + i, places[i].segment, bytes, err));
     }
     return STASH_OK;

@@ -33,6 +33,9 @@ struct stash_replay {
     unsigned wary_calls; /* left, of those that probe the cache more after a miss */
 };
 
+/* Fails if the folder has been deleted or made anew, so that no other buffer's files are touched.
+ */
+stash_status stash_replay_check_head(const stash_replay *replay, stash_error *err);
 /* Each call starts with this. */
 stash_status stash_replay_catch_up(stash_replay *replay, stash_error *err);
 /* For what changes the folder: fails with the reason if there is no board. */

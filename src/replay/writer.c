@@ -208,7 +208,6 @@ static stash_status take_segment(stash_replay_writer *writer, stash_error *err)
 {
     stash_replay *replay = writer->replay;
     stash_claim *claim = &writer->claim;
-    STASH_TRY(stash_file_check(replay->head, err));
     /* Only a new segment can tell whose rows it goes on from. */
     if (writer->follows == 0)
         STASH_TRY(stash_claim_adopt(claim, replay, err));
@@ -320,7 +319,9 @@ void stash_replay_writer_end_episode(stash_replay_writer *writer)
 stash_status stash_replay_writer_sync(stash_replay_writer *writer, stash_error *err)
 {
     STASH_TRY(begin(writer, err));
-    stash_status status = sync_sealed(writer, 0, err);
+    stash_status status = stash_replay_check_head(writer->replay, err);
+    if (status == STASH_OK)
+        status = sync_sealed(writer, 0, err);
     if (status == STASH_OK && writer->has_unsynced_rows)
         status = stash_claim_sync(&writer->claim, err);
     writer->has_unsynced_rows = false;
