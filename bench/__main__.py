@@ -19,6 +19,8 @@ SUITES = {
     "speech": "Speech",
     "records": "Records",
     "grid": "The `grid` codec",
+    "replay": "Replay and sampling buffers",
+    "remote": "Object storage",
     "feed": "Feeding training",
 }
 WITH_SPEECH = "speech", "grid", "feed"

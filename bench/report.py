@@ -28,6 +28,8 @@ PEERS = (
     "pcodec",
     "blosc2",
     "sd-mecha",
+    "torchrl",
+    "cpprb",
 )
 
 

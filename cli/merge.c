@@ -82,10 +82,11 @@ static int run(arguments *args)
     target t;
     stash_store **inputs = (stash_store **)calloc(args->source_count, sizeof(stash_store *));
     double *weights = calloc(args->source_count, sizeof *weights);
+    size_t count = args->source_count;
     int status = !parse_target(args, &t) ? EXIT_CANNOT_RUN
                  : inputs && weights     ? merge(args, &t, inputs, weights)
                                          : complain("out of memory");
-    for (size_t i = 0; inputs && i < args->source_count; i++)
+    for (size_t i = 0; inputs && i < count; i++)
         stash_store_close(inputs[i]);
     free((void *)inputs);
     free(weights);

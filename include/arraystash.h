@@ -653,6 +653,126 @@ STASH_API STASH_CHECKED stash_status stash_writer_commit(stash_writer *writer, s
 /* Frees the Writer and drops whatever was not committed. */
 STASH_API void stash_writer_close(stash_writer *writer);
 
+/* ---- Rows of several columns ---- */
+
+/* To declare a column, give the type and shape of its part of one row; the data is unused. */
+typedef struct stash_column {
+    const char *name;
+    stash_array array;
+} stash_column;
+
+/* ---- Raw writer: headerless files that grow in place, one for each column ---- */
+
+typedef struct stash_raw_writer stash_raw_writer;
+
+typedef struct stash_raw_options {
+    size_t struct_size;
+    const struct stash_backend *backend;
+    void *backend_context;
+} stash_raw_options;
+
+/* Each column's name is the path of its file. It creates or locks them all, and cuts them back to
+ * the whole rows that all have. Read one as a raw Table that `salvages`, and refresh that to follow
+ * the writer. A failed write ends the writer, and in a forked child every call fails. */
+STASH_API STASH_CHECKED stash_status stash_raw_writer_open(stash_raw_writer **writer,
+                                                           const stash_column *columns,
+                                                           size_t count,
+                                                           const stash_raw_options *options,
+                                                           stash_error *err);
+/* What opening took off the end of a column's file. */
+STASH_API uint64_t stash_raw_writer_bytes_cut(const stash_raw_writer *writer, size_t column);
+STASH_API uint64_t stash_raw_writer_rows(const stash_raw_writer *writer);
+/* A block for each column, of its exact type and all of one length. Readers see them at once. */
+STASH_API STASH_CHECKED stash_status stash_raw_writer_append(stash_raw_writer *writer,
+                                                             const stash_array *blocks,
+                                                             size_t count, stash_error *err);
+STASH_API STASH_CHECKED stash_status stash_raw_writer_sync(stash_raw_writer *writer,
+                                                           stash_error *err);
+STASH_API void stash_raw_writer_close(stash_raw_writer *writer);
+
+/* ---- Replay buffer: a folder that any number of processes append to and sample ----
+ *
+ * Each handle belongs to one thread at a time. In a forked child, a buffer draws differently from
+ * its parent, and a writer starts a new episode in a segment of its own. */
+
+typedef struct stash_replay stash_replay;
+typedef struct stash_replay_writer stash_replay_writer;
+
+typedef struct stash_replay_options {
+    size_t struct_size;
+    const uint64_t *seed; /* by default the draws differ every time */
+    const double *alpha;  /* the power of a priority that its chance follows; by default 0.6 */
+    unsigned threads;
+    stash_io_mode io;
+    const struct stash_backend *backend;
+    void *backend_context;
+    /* For creating only: */
+    uint64_t capacity;     /* the oldest rows beyond it are evicted; by default none is */
+    uint64_t segment_rows; /* that are evicted together; by default about capacity / 16 */
+    bool may_exist;        /* if its columns and capacity are the same */
+} stash_replay_options;
+
+/* In a new or empty folder. */
+STASH_API STASH_CHECKED stash_status stash_replay_create(stash_replay **replay, const char *path,
+                                                         const stash_column *columns, size_t count,
+                                                         const stash_replay_options *options,
+                                                         stash_error *err);
+STASH_API STASH_CHECKED stash_status stash_replay_open(stash_replay **replay, const char *path,
+                                                       const stash_replay_options *options,
+                                                       stash_error *err);
+STASH_API void stash_replay_close(stash_replay *replay);
+
+STASH_API const stash_column *stash_replay_columns(const stash_replay *replay, size_t *count);
+/* 0 if it has none. */
+STASH_API uint64_t stash_replay_capacity(const stash_replay *replay);
+/* The rows that are live now. */
+STASH_API STASH_CHECKED stash_status stash_replay_count(stash_replay *replay, int64_t *rows,
+                                                        stash_error *err);
+
+typedef struct stash_replay_sample_options {
+    size_t struct_size;
+    uint64_t window; /* consecutive steps of one episode, which add an axis; by default none */
+    bool prioritized;
+    const double *beta; /* how fully the weights undo the priorities; by default 0.4 */
+    unsigned threads;
+    stash_progress progress;
+    void *progress_context;
+} stash_replay_sample_options;
+
+/* Draws with replacement. `columns` receives an array for each of stash_replay_columns, of shape
+ * (count, [window,] ...). `ids` and `weights` receive `count` numbers each, or are NULL. A window
+ * has the id and the priority of its first row. */
+STASH_API STASH_CHECKED stash_status stash_replay_sample(stash_replay *replay, size_t count,
+                                                         const stash_replay_sample_options *options,
+                                                         stash_array *columns, int64_t *ids,
+                                                         float *weights, stash_error *err);
+/* Evicted ids are passed over. If any id or priority is refused, none changes. */
+STASH_API STASH_CHECKED stash_status stash_replay_update_priorities(stash_replay *replay,
+                                                                    const int64_t *ids,
+                                                                    const double *priorities,
+                                                                    size_t count, stash_error *err);
+
+/* One for each environment. It may outlive `replay`. A call refused for its arguments writes
+ * nothing and leaves it usable; any other failure ends it, and may keep some of that call's rows.
+ */
+STASH_API STASH_CHECKED stash_status stash_replay_writer_open(stash_replay_writer **writer,
+                                                              const stash_replay *replay,
+                                                              stash_error *err);
+/* Every column once, in any order. Values are cast within their kind, and an integer that does not
+ * fit is an error. On return the row is visible to all, and outlives this process. */
+STASH_API STASH_CHECKED stash_status stash_replay_writer_append(stash_replay_writer *writer,
+                                                                const stash_column *step,
+                                                                size_t count, stash_error *err);
+/* The same, where each array has a first axis of steps. */
+STASH_API STASH_CHECKED stash_status stash_replay_writer_extend(stash_replay_writer *writer,
+                                                                const stash_column *block,
+                                                                size_t count, stash_error *err);
+STASH_API void stash_replay_writer_end_episode(stash_replay_writer *writer);
+/* Makes this writer's rows so far survive a power cut. Closing does not. */
+STASH_API STASH_CHECKED stash_status stash_replay_writer_sync(stash_replay_writer *writer,
+                                                              stash_error *err);
+STASH_API void stash_replay_writer_close(stash_replay_writer *writer);
+
 /* ---- Work on whole Stores. Each gives a report, a dict that docs/tools.md describes. ---- */
 
 /* Patterns of keys, in which * is any text and ? any byte. Each list is NULL, or ends with one. */

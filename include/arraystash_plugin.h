@@ -90,6 +90,10 @@ typedef struct stash_backend {
                            size_t size);
     /* Has publish give it another path in the same folder, as a checkpoint's shards need. */
     int (*retarget)(void *context, stash_handle staged, const char *path);
+    /* Maps the first `size` bytes, which it allocates, as writable memory that all the host's
+     * processes share, until unmap; EREMOTE on a network filesystem. A backend that has this must
+     * also let `map` reach past the end of a growing file. */
+    int (*share)(void *context, const char *path, uint64_t size, bool creates, void **data);
 } stash_backend;
 
 /* The local disk. It ignores its context. */

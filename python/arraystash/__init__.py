@@ -13,6 +13,7 @@ from arraystash._ops import (
     merge,
     verify,
 )
+from arraystash._replay import ReplayBatch, ReplayBuffer, ReplayWriter
 from arraystash._sampler import Sampler
 from arraystash._store import ItemInfo, Store, open
 from arraystash._table import Table, open_table
@@ -30,6 +31,9 @@ __all__ = [
     "LimitError",
     "Loader",
     "MergeReport",
+    "ReplayBatch",
+    "ReplayBuffer",
+    "ReplayWriter",
     "Sampler",
     "Store",
     "Stream",

@@ -59,6 +59,11 @@ PyObject *raise_error(const stash_error *err)
     return NULL;
 }
 
+PyObject *none_or_raise(stash_status status, const stash_error *err)
+{
+    return status == STASH_OK ? Py_NewRef(Py_None) : raise_error(err);
+}
+
 bool check_signals(void *context, uint64_t steps_done, uint64_t steps)
 {
     /* Taking the GIL may mean waiting for another thread, so it is done seldom. */
@@ -117,6 +122,8 @@ static int set_up(PyObject *module)
                   PyModule_AddFunctions(module, table_functions) < 0 ||
                   PyModule_AddFunctions(module, feed_functions) < 0 ||
                   PyModule_AddFunctions(module, ops_functions) < 0 ||
+                  PyModule_AddFunctions(module, raw_functions) < 0 ||
+                  PyModule_AddFunctions(module, replay_functions) < 0 ||
                   PyModule_AddFunctions(module, storage_functions) < 0 ||
                   PyModule_AddFunctions(module, writer_functions) < 0 ||
                   PyModule_AddStringConstant(module, "version", stash_version()) < 0;

@@ -24,6 +24,7 @@
 
 /* Raises what matches, unless a callback has raised already. Returns NULL. */
 PyObject *raise_error(const stash_error *err);
+PyObject *none_or_raise(stash_status status, const stash_error *err);
 /* A stash_progress that lets Python's signal handlers run. */
 bool check_signals(void *context, uint64_t steps_done, uint64_t steps);
 
@@ -121,6 +122,8 @@ bool parse_write(write_call *call, PyObject *tuple);
 
 extern PyMethodDef feed_functions[];
 extern PyMethodDef ops_functions[];
+extern PyMethodDef raw_functions[];
+extern PyMethodDef replay_functions[];
 extern PyMethodDef storage_functions[];
 extern PyMethodDef store_functions[];
 extern PyMethodDef table_functions[];

@@ -47,7 +47,7 @@ static PyObject *convert(PyObject *module, PyObject *args)
 {
     PyObject *capsule, *shared, *manifest;
     int skips_damaged;
-    making m;
+    making m = {0};
     stash_convert_options options = {.struct_size = sizeof options, .write = &m.target.options};
     if (!PyArg_ParseTuple(args, "OOzpO", &capsule, &shared, &options.field, &skips_damaged,
                           &manifest))
@@ -86,7 +86,7 @@ static PyObject *merge(PyObject *module, PyObject *args)
         return PyErr_NoMemory();
     for (size_t i = 0; i < count; i++)
         inputs[i] = PyCapsule_GetPointer(PyTuple_GetItem(capsules, (Py_ssize_t)i), STORE);
-    making m;
+    making m = {0};
     PyObject *made = NULL;
     if (!PyErr_Occurred() && begin_making(&m, shared)) {
         stash_merge_options options = {sizeof options,          &m.target.options,

@@ -141,8 +141,9 @@ static bool set_container(lent_value *lent, stash_value *value, PyObject *object
     bool is_set = members && is_made(stash_value_set_container(lent->root, value, kind, count));
     for (size_t i = 0; is_set && i < count << is_dict; i++) {
         PyObject *member = PyList_GetItem(members, (Py_ssize_t)(i >> is_dict));
-        is_set = set_value(lent, stash_value_slot(value, i),
-                           is_dict ? PyTuple_GetItem(member, i % 2) : member, depth + 1);
+        is_set =
+            set_value(lent, stash_value_slot(value, i),
+                      is_dict ? PyTuple_GetItem(member, (Py_ssize_t)(i % 2)) : member, depth + 1);
     }
     Py_XDECREF(members);
     return is_set;

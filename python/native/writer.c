@@ -14,11 +14,6 @@ static int as_writer(PyObject *object, void *out)
     return *(stash_writer **)out != NULL;
 }
 
-static PyObject *none_or_raise(stash_status status, const stash_error *err)
-{
-    return status == STASH_OK ? Py_NewRef(Py_None) : raise_error(err);
-}
-
 static PyObject *writer_open(PyObject *module, PyObject *args)
 {
     write_call call;

@@ -8,8 +8,7 @@ uint64_t stash_random_below(uint64_t *state, uint64_t limit)
     /* Rejecting the lowest 2^64 mod limit values leaves no bias. */
     uint64_t rejected = -limit % limit;
     for (;;) {
-        *state += STASH_RANDOM_STEP;
-        uint64_t value = stash_mix(*state);
+        uint64_t value = stash_random_next(state);
         if (value >= rejected)
             return value % limit;
     }

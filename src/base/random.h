@@ -15,6 +15,11 @@ static inline uint64_t stash_mix(uint64_t x)
     return x ^ (x >> 31);
 }
 
+static inline uint64_t stash_random_next(uint64_t *state)
+{
+    return stash_mix(*state += STASH_RANDOM_STEP);
+}
+
 /* A seed of its own for each `number`, such as an epoch. */
 static inline uint64_t stash_random_branch(uint64_t seed, uint64_t number)
 {

@@ -29,7 +29,7 @@ static stash_status skip_empty(source *s, stash_error *err)
         STASH_TRY(stash_region_read(s->sealed, s->region, s->position, size, s->room, err));
         s->position += size;
         s->at = s->room;
-        s->end = s->room + size / sizeof *s->room;
+        s->end = s->room + size / 8;
     }
 }
 
@@ -56,16 +56,15 @@ static int compare_buckets(const void *a, const void *b)
     return stash_compare(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
-static stash_status write_segment(stash_appender *a, const stash_segment *old, size_t count,
-                                  const stash_segment *made, source *sources,
-                                  stash_region_writer *out, stash_error *err)
+static stash_status write_segment(stash_appender *a, const stash_sealed *sealed,
+                                  const stash_segment *old, size_t count, const stash_segment *made,
+                                  source *sources, stash_region_writer *out, stash_error *err)
 {
-    const stash_archive *archive = count > 0 ? a->committed->state : NULL;
+
     for (size_t i = 0; i < count; i++) {
         source *s = &sources[i];
         uint64_t size = old[i].count * sizeof(stash_index_entry);
-        *s = (source){&archive->sealed,           &old[i].region, size,
-                      old[i].first - made->first, s->room,        s->room};
+        *s = (source){sealed, &old[i].region, size, old[i].first - made->first, s->room, s->room};
         for (uint64_t at = 0; at < size; at += sizeof s->room) {
             size_t step = stash_min(sizeof s->room, size - at);
             STASH_TRY(stash_region_read(s->sealed, s->region, at, step, s->room, err));
@@ -76,10 +75,10 @@ static stash_status write_segment(stash_appender *a, const stash_segment *old, s
     if (a->buckets.size == 0)
         return merge_buckets(sources, count, made->named, out, err);
     uint64_t *buckets = (uint64_t *)a->buckets.data;
-    qsort(buckets, a->buckets.size / sizeof *buckets, sizeof *buckets, compare_buckets);
-    sources[count] = (source){.first = made->count - a->keys.count,
-                              .at = buckets,
-                              .end = buckets + a->buckets.size / sizeof *buckets};
+    size_t named = a->buckets.size / sizeof *buckets;
+    qsort(buckets, named, sizeof *buckets, compare_buckets);
+    sources[count] =
+        (source){.first = made->count - a->keys.count, .at = buckets, .end = buckets + named};
     return merge_buckets(sources, count + 1, made->named, out, err);
 }
 
@@ -112,9 +111,10 @@ stash_status stash_write_index(stash_appender *a, stash_extent *root, stash_erro
         size_t count = old->segment_count - kept;
         source *sources = stash_alloc(count + 1, sizeof *sources);
         stash_region_writer out = {&a->sink, a->chunker.identity};
-        stash_status status = sources ? write_segment(a, count > 0 ? old->segments + kept : NULL,
-                                                      count, &made, sources, &out, err)
-                                      : stash_fail_memory(err);
+        stash_status status =
+            sources ? write_segment(a, &old->sealed, count > 0 ? old->segments + kept : NULL, count,
+                                    &made, sources, &out, err)
+                    : stash_fail_memory(err);
         stash_free(sources);
         STASH_TRY(stash_region_end(&out, status, &made.region.extent, err));
     }

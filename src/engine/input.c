@@ -72,6 +72,18 @@ stash_status stash_input_value(const char *subject, const stash_value *given, bo
     return copy_value(subject, value, takes_arrays, 1, arena, err);
 }
 
+static int kind_of(stash_dtype dtype)
+{
+    return stash_is_complex(dtype) ? 3 : stash_is_float(dtype) ? 2 : stash_is_integer(dtype);
+}
+
+bool stash_input_casts(const stash_type *from, const stash_type *to)
+{
+    return stash_is_numeric(from->dtype) && stash_is_numeric(to->dtype)
+               ? kind_of(from->dtype) <= kind_of(to->dtype)
+               : stash_type_same(from, to);
+}
+
 /* Wrapping changes a value by far more than float64 rounds it. */
 bool stash_integers_fit(const uint8_t *in, const stash_type *from, stash_dtype to, size_t count)
 {

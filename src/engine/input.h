@@ -18,6 +18,8 @@ stash_status stash_input_array(const char *subject, const stash_array *given, st
 stash_status stash_input_value(const char *subject, const stash_value *given, bool takes_arrays,
                                stash_arena *arena, stash_value *value, stash_error *err);
 
+/* Whether it is the same type, or a number of the same kind or a lower one. */
+bool stash_input_casts(const stash_type *from, const stash_type *to);
 /* Whether casting these integers to another integer type keeps their values. */
 bool stash_integers_fit(const uint8_t *in, const stash_type *from, stash_dtype to, size_t count);
 

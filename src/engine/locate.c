@@ -75,7 +75,7 @@ stash_status stash_item_enter(stash_item *item, const stash_reference *reference
     stash_text key = reference->key;
     if (!is_there && key.data)
         STASH_TRY(stash_part_find(part, key, 0, &item->index, &is_there, err));
-    while (!is_there && reference->may_name_field && key.size > 0) {
+    while (!is_there && reference->may_name_field && key.data && key.size > 0) {
         if (key.data[--key.size] != '#')
             continue;
         STASH_TRY(stash_part_find(part, key, 0, &item->index, &is_there, err));

@@ -93,7 +93,7 @@ static stash_status add_one_array(builder *b, const stash_entry *entry, const st
     size_t position;
     if (entry->is_unnamed)
         return offer_numbered(b, (stash_place){part, 0});
-    if (stash_keys_find(&b->stems, key, &position) &&
+    if (b->stem_uses.data && stash_keys_find(&b->stems, key, &position) &&
         ((const size_t *)b->stem_uses.data)[position] > 1) {
         bool is_under_base = entry->base && b->store->catalog->source_count == 1;
         const char *relative =

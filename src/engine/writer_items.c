@@ -207,19 +207,12 @@ stash_status stash_writer_stream_end(stash_writer *writer, stash_error *err)
     return drop_item(writer, end_item(writer, err));
 }
 
-static int kind_of(stash_dtype dtype)
-{
-    return stash_is_complex(dtype) ? 3 : stash_is_float(dtype) ? 2 : stash_is_integer(dtype);
-}
-
 static stash_status check_block(const stash_writer *writer, const stash_array *block,
                                 const stash_type *from, uint64_t *bytes, stash_error *err)
 {
     const stash_item_frame *item = &writer->item;
     const stash_type *to = item->type;
-    bool casts = stash_is_numeric(from->dtype) && stash_is_numeric(to->dtype) &&
-                 kind_of(from->dtype) <= kind_of(to->dtype);
-    if (block->rank == 0 || !(casts || stash_type_same(from, to)) ||
+    if (block->rank == 0 || !stash_input_casts(from, to) ||
         !stash_shape_equal(block->shape + 1, block->rank - 1, item->shape + 1, item->rank - 1))
         return stash_fail(err, STASH_INVALID,
                           "%s: a block of %s and shape %s is not %s rows of shape %s", writer->path,

@@ -167,6 +167,7 @@ typedef struct stash_part {
     double default_pad;        /* of that field */
     uint64_t
         identity; /* if not 0: its items only ever grow in number, for as long as it has this */
+    uint64_t arrangement; /* a digest of the order of its rows, where that can change */
     const stash_repeat *repeats;
     const stash_error *unlisted; /* damage beyond the items listed, which may hide more; or NULL */
     bool has_checksums;          /* on every value, though its format need not */
@@ -330,7 +331,7 @@ extern const stash_format stash_format_npy, stash_format_npz, stash_format_safet
     stash_format_f16bin, stash_format_bin, stash_format_offline_ivf, stash_format_raw,
     stash_format_llc, stash_format_lca, stash_format_ark, stash_format_scp, stash_format_hdf5,
     stash_format_lhotse, stash_format_tar, stash_format_stash, stash_format_indexed,
-    stash_format_pickle, stash_format_torch;
+    stash_format_pickle, stash_format_torch, stash_format_replay;
 
 /* By its name or one of its suffixes, with or without the dot. */
 stash_status stash_format_named(const char *name, const stash_format **format, stash_error *err);

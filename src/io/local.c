@@ -3,6 +3,7 @@
 
 #include "base/checked.h"
 #include "base/random.h"
+#include "io/sharing.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -149,7 +150,7 @@ static int local_list(void *context, const char *folder, stash_list_visitor visi
 }
 
 /* There a page fault is a round trip, and a server's failure would be a SIGBUS. */
-static bool is_on_network(int fd)
+bool stash_local_is_on_network(int fd)
 {
     static const uint32_t kinds[] = {
         0x6969,     /* NFS */
@@ -174,7 +175,7 @@ static bool is_on_network(int fd)
 
 static const void *local_map(void *context, stash_handle file, uint64_t size, stash_access access)
 {
-    if (is_on_network(descriptor(file)))
+    if (stash_local_is_on_network(descriptor(file)))
         return NULL;
     void *data = mmap(NULL, size, PROT_READ, MAP_SHARED, descriptor(file), 0);
     if (data == MAP_FAILED)
@@ -232,6 +233,7 @@ const stash_backend *stash_backend_local(void)
         .make_folder = stash_local_make_folder,
         .read_staged = stash_local_read_staged,
         .retarget = stash_local_retarget,
+        .share = stash_local_share,
     };
     return &local;
 }

@@ -8,6 +8,8 @@
  * unset. ARRAYSTASH_IO_URING=0 turns rings off. */
 bool stash_ring_read(stash_range *ranges, size_t count);
 
+bool stash_local_is_on_network(int fd);
+
 int stash_local_stage(void *context, const char *path, stash_handle *staged);
 int64_t stash_local_write(void *context, stash_handle staged, uint64_t offset, const void *data,
                           size_t size);

@@ -137,7 +137,8 @@ static void compare_children(stash_comparison *c, const stash_value *key, size_t
         stash_buffer_append(&c->path, name.data, name.size);
     else
         stash_buffer_print(&c->path, "%" PRId64,
-                           stash_value_kind(key) == STASH_KIND_INT ? key->integer : (int64_t)index);
+                           stash_value_kind(key) == STASH_KIND_INT ? stash_value_int(key)
+                                                                   : (int64_t)index);
     compare_values(c, a, b);
     c->path.size = size;
 }

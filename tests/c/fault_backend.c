@@ -154,6 +154,12 @@ static int fault_retarget(void *context, stash_handle staged, const char *path)
     return error ? error : LOCAL->retarget(NULL, staged, path);
 }
 
+static int fault_share(void *context, const char *path, uint64_t size, bool creates, void **data)
+{
+    int error = injected(context);
+    return error ? error : LOCAL->share(NULL, path, size, creates, data);
+}
+
 const stash_backend *fault_backend(void)
 {
     static const stash_backend backend = {
@@ -179,6 +185,7 @@ const stash_backend *fault_backend(void)
         .make_folder = fault_make_folder,
         .read_staged = fault_read_staged,
         .retarget = fault_retarget,
+        .share = fault_share,
     };
     return &backend;
 }

@@ -147,12 +147,6 @@ const stash_backend *power_backend(void)
     return &backend;
 }
 
-static uint64_t draw(uint64_t *seed, uint64_t below)
-{
-    *seed += 0x9E3779B97F4A7C15U;
-    return stash_mix(*seed) % below;
-}
-
 /* One more than the step that last synced the file, or 0. */
 static size_t synced_until(const power *p, size_t steps, size_t file)
 {
@@ -164,16 +158,16 @@ static size_t synced_until(const power *p, size_t steps, size_t file)
 /* Gives where what reached the disk ends. */
 static size_t write_unsynced(const step *s, uint64_t *seed, uint8_t *content)
 {
-    uint64_t fate = draw(seed, 3);
+    uint64_t fate = stash_random_below(seed, 3);
     size_t end = 0;
     for (size_t at = 0, size; fate != 0 && at < s->size; at += size) {
         size = SECTOR - (s->offset + at) % SECTOR;
         size = size < s->size - at ? size : s->size - at;
-        uint64_t luck = fate == 1 ? 0 : draw(seed, 4);
-        size_t kept = luck == 0 ? size : luck == 1 ? 0 : draw(seed, size);
+        uint64_t luck = fate == 1 ? 0 : stash_random_below(seed, 4);
+        size_t kept = luck == 0 ? size : luck == 1 ? 0 : stash_random_below(seed, size);
         memcpy(content + s->offset + at, s->data + at, kept);
         for (size_t i = kept; luck == 3 && i < size; i++)
-            content[s->offset + at + i] = (uint8_t)draw(seed, 256);
+            content[s->offset + at + i] = (uint8_t)stash_random_below(seed, 256);
         end = luck == 1 ? end : s->offset + at + size;
     }
     return end;
@@ -194,7 +188,7 @@ static void restore_file(const power *p, size_t steps, size_t file, uint64_t *se
         if (end > size)
             memset(content + size, 0, end - size);
         if (s->kind == CUT)
-            size = i < synced || draw(seed, 2) ? end : size;
+            size = i < synced || stash_random_below(seed, 2) ? end : size;
         else if (i < synced)
             memcpy(content + s->offset, s->data, s->size);
         else
@@ -216,7 +210,7 @@ void power_cut(const power *p, size_t steps, uint64_t seed, const char *folder)
         snprintf(path, sizeof path, "%s/%s", folder, s->path);
         if (s->kind == REMOVED) {
             (void)unlink(path);
-        } else if (synced_until(p, steps, s->file) > 0 || draw(&seed, 2)) {
+        } else if (synced_until(p, steps, s->file) > 0 || stash_random_below(&seed, 2)) {
             char *slash = strrchr(path, '/');
             *slash = '\0';
             assert_int_equal(local->make_folder(NULL, path), 0);

@@ -1,7 +1,7 @@
 /* Every call to the backend, and every allocation, is made to fail in turn. Each time the outcome
  * must be an error or the right data, with nothing leaked and no file half written. */
 #include "fault_backend.h"
-#include "support.h"
+#include "replay_support.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -287,9 +287,23 @@ static void loading(void **state)
     sweep(load_cuts, EIO);
 }
 
+static stash_status use_replay_buffer(faults *f)
+{
+    static int runs;
+    char path[32];
+    snprintf(path, sizeof path, "%d", runs++);
+    return tell_story(path, fault_backend(), f, &(promises){0});
+}
+
+static void a_replay_buffer(void **state)
+{
+    sweep_allocations(use_replay_buffer);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {TEST(speech_features), TEST(reading_a_table),
-                                       TEST(reading_a_store), TEST(writing), TEST(loading)};
+                                       TEST(reading_a_store), TEST(writing),
+                                       TEST(loading),         TEST(a_replay_buffer)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
