@@ -8,7 +8,7 @@ C_FILES = $(wildcard include/*.h src/*/*.[ch] cli/*.[ch] python/native/*.[ch] te
 PACKAGE_FILES = $(filter-out tests/% examples/%,$(C_FILES)) CMakeLists.txt pyproject.toml \
 	$(wildcard cmake/*) $(shell find python/arraystash -name '*.py' -o -name '*.pyi')
 
-.PHONY: demo test test-c test-python lint format bench system clean
+.PHONY: demo test test-c test-python lint format bench system servers clean
 
 demo: .venv/package.done
 	$(BIN)/python examples/demo.py $(if $(DATA),"$$DATA") $(ARGS)
@@ -21,7 +21,7 @@ test-c: .venv/base.done
 	$(CMAKE) --build build/sanitized
 	$(BIN)/ctest --test-dir build/sanitized --output-on-failure --no-tests=error -j 2
 
-test-python: .venv/package.done .venv/extra-test.done
+test-python: .venv/package.done .venv/extra-test.done servers
 	PATH="$(BIN):$$PATH" pytest
 
 lint: .venv/package.done .venv/extra-lint.done
@@ -41,7 +41,7 @@ format: .venv/extra-lint.done
 	$(BIN)/clang-format -i $(C_FILES)
 	$(BIN)/ruff format
 
-bench: .venv/package.done .venv/extra-bench.done
+bench: .venv/package.done .venv/extra-bench.done servers
 	@PYTHON="$(PYTHON)" sh tools/system-packages.sh espeak-ng
 	$(BIN)/python -m bench $(ARGS)
 
@@ -50,6 +50,9 @@ clean:
 
 system:
 	@PYTHON="$(PYTHON)" sh tools/system-packages.sh
+
+servers: .venv/base.done
+	@sh tools/servers.sh
 
 .venv/base.done: | system
 	$(PYTHON) -m venv .venv

@@ -85,7 +85,18 @@ typedef struct stash_backend {
     int (*remove)(void *context, const char *path);
     /* With the folders above it. One that exists is no failure. */
     int (*make_folder)(void *context, const char *path);
+
+    /* Each call waits for a server. The library then joins nearby ranges, keeps some bytes, calls
+     * from many threads, and holds each file open; a read of one that has been replaced must give
+     * ESTALE. It writes a file in order, once, after spooling it locally if need be. */
+    bool is_remote;
+    /* For a remote one: open, with a read of the range at once. May be NULL. */
+    int (*open_and_read)(void *context, const char *path, stash_range *range,
+                         stash_file_info *info);
 } stash_backend;
+
+/* For a remote backend's function that is about to fail, to word the cause. Returns `os_error`. */
+STASH_API int stash_backend_fail(int os_error, const char *reason);
 
 /* The local disk. It ignores its context. */
 STASH_API const stash_backend *stash_backend_local(void);

@@ -12,7 +12,8 @@ from typing import Any, Literal, Self, TypeAlias
 
 from arraystash import _arrays
 from arraystash._arrays import Array, Described, DType, Framework, Shape, Wrap
-from arraystash._errors import CorruptError, UnsupportedError
+from arraystash._errors import CorruptError
+from arraystash._remote import StorageOptions, shown
 from arraystash._sources import NativeSource, Path, encode_path, portable, remeasured
 
 IoMode: TypeAlias = Literal["auto", "read"]
@@ -63,6 +64,7 @@ class Opening:
     root: bytes | None
     raw_dtype: str | None
     row_shape: Shape | None
+    storage: StorageOptions
     prefix: str | None = None
     key: str | None = None
     lilcom: LilcomMode = "auto"
@@ -82,8 +84,6 @@ class Opening:
         storage_options: Mapping[str, Any] | None,
         **rest: Any,
     ) -> Self:
-        if storage_options:
-            raise UnsupportedError("storage_options are for URLs, which cannot be read")
         if framework not in ("numpy", "torch"):
             raise ValueError(f'framework must be "numpy" or "torch", not {framework!r}')
         if io not in ("auto", "read"):
@@ -97,11 +97,13 @@ class Opening:
             None if root is None else encode_path(root),
             None if raw_dtype is None else _arrays.type_name(raw_dtype),
             None if row_shape is None else _arrays.as_shape(row_shape),
+            StorageOptions(storage_options),
             **rest,
         )
 
-    def native_arguments(self) -> tuple[object, ...]:
+    def native_arguments(self, sources: tuple[NativeSource, ...]) -> tuple[object, ...]:
         return (
+            sources,
             self.format,
             thread_count(self.threads),
             self.io == "read",
@@ -113,6 +115,7 @@ class Opening:
             self.framework == "torch",
             lilcom_mode(self.lilcom),
             self.salvages,
+            self.storage.open([self.root, *(source.path for source in sources)]),
         )
 
 
@@ -183,7 +186,7 @@ class Reader:
 
     def _origin(self) -> str:
         first = self._sources[0].path
-        name = "memory" if first is None else repr(os.fsdecode(first))
+        name = "memory" if first is None else repr(shown(first))
         more = len(self._sources) - 1
         return f"{name} and {more} more" if more else name
 

@@ -9,6 +9,8 @@ import weakref
 from collections.abc import Callable, Iterable, Set
 from typing import IO, Any, NamedTuple, TypeAlias
 
+from arraystash._remote import guarded, scheme_of
+
 Path: TypeAlias = "str | os.PathLike[str]"
 OneSource: TypeAlias = "Path | bytes | bytearray | memoryview | IO[bytes] | NativeSource"
 Source: TypeAlias = "OneSource | Iterable[OneSource]"
@@ -75,7 +77,9 @@ os.register_at_fork(after_in_child=_renew_locks)
 def encode_path(path: Path) -> bytes:
     """Absolute, so that it means the same after a chdir or in another process."""
     encoded = os.fsencode(os.path.expanduser(path))
-    if not encoded or os.path.isabs(encoded) or b"://" in encoded:
+    if b"://" in encoded and scheme_of(encoded):
+        return guarded(encoded)
+    if not encoded or os.path.isabs(encoded):
         return encoded
     return os.path.join(os.getcwdb(), encoded)
 

@@ -3,12 +3,13 @@
 
 #define WRITER "arraystash.StorageWriter"
 
-/* From (type, path, key, lilcom mode). Release the key afterwards. */
+/* From (type, path, key, lilcom mode, perhaps a remote). Release the key afterwards. */
 static bool parse_address(PyObject *tuple, stash_address *address, Py_buffer *key)
 {
     int mode;
     *address = (stash_address){.struct_size = sizeof *address};
-    if (!PyArg_ParseTuple(tuple, "syy*i", &address->type, &address->path, key, &mode))
+    if (!PyArg_ParseTuple(tuple, "syy*i|O&", &address->type, &address->path, key, &mode,
+                          optional_remote, &address->remote))
         return false;
     address->key = key->buf ? key->buf : "";
     address->key_size = (size_t)key->len;
@@ -94,8 +95,8 @@ static PyObject *storage_writer_open(PyObject *module, PyObject *args)
     const char *type, *path;
     int mode, tick_power;
     stash_storage_options options = {.struct_size = sizeof options, .tick_power = &tick_power};
-    if (!PyArg_ParseTuple(args, "syiiKi", &type, &path, &mode, &tick_power, &options.chunk_rows,
-                          &options.kaldi_method))
+    if (!PyArg_ParseTuple(args, "syiiKiO&", &type, &path, &mode, &tick_power, &options.chunk_rows,
+                          &options.kaldi_method, optional_remote, &options.remote))
         return NULL;
     options.mode = (stash_write_mode)mode;
     stash_storage_writer *writer;

@@ -61,8 +61,7 @@ typedef struct stash_hdf5_output {
 /* Refuses a name that the library would take for another, or for none. */
 stash_status stash_hdf5_check_name(stash_text name, const char *path, stash_error *err);
 /* On the sink's file, which is empty or HDF5. */
-stash_status stash_hdf5_open_output(stash_hdf5_output *output, const stash_sink *sink,
-                                    stash_error *err);
+stash_status stash_hdf5_open_output(stash_hdf5_output *output, stash_sink *sink, stash_error *err);
 stash_status stash_hdf5_put_array(stash_hdf5_output *output, const char *name,
                                   const stash_array *array, stash_error *err);
 stash_status stash_hdf5_put_opaque(stash_hdf5_output *output, const char *name,

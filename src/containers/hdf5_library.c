@@ -40,6 +40,7 @@ stash_status stash_hdf5_end(stash_hdf5_turn *turn, stash_status status)
 {
     while (turn->id_count > 0)
         H5Idec_ref(turn->ids[--turn->id_count]);
+    status = stash_hdf5_take_read_failure(status, turn->err);
     H5Eset_auto2(H5E_DEFAULT, turn->printer, turn->printer_data);
     stash_unlock(STASH_LOCK_HDF5);
     return status;

@@ -28,6 +28,10 @@ stash_status stash_hdf5_end(stash_hdf5_turn *turn, stash_status status);
 
 /* Owned by the turn. The library's file locks are off: they fail on network filesystems. */
 hid_t stash_hdf5_access(stash_hdf5_turn *turn);
+/* Opens a file whose io runs none of the caller's functions, to read it. (hdf5_driver.c) */
+hid_t stash_hdf5_open_driven(hid_t access, stash_file *file);
+/* If a read of such a file has failed in this turn, that outranks what the library made of it. */
+stash_status stash_hdf5_take_read_failure(stash_status status, stash_error *err);
 /* The library cannot open for writing what it has open for reading. */
 void stash_hdf5_close_readers(void);
 /* Owned by the turn; negative where HDF5 has no such type. */

@@ -2,6 +2,7 @@
 
 #include "codecs/descr.h"
 #include "codecs/literal.h"
+#include "io/spool.h"
 
 #include <stdio.h>
 
@@ -97,18 +98,13 @@ void stash_hdf5_forget(const stash_file *file)
     stash_hdf5_end(&turn, STASH_OK);
 }
 
-/* The library reads only paths, so it is given a copy of anything else. */
-static stash_status open_in_library(stash_hdf5_turn *turn, const stash_file *file,
-                                    const stash_buffer *image, struct open_file *opened)
+/* By its path, unless there is a file to read it through. */
+static stash_status open_in_library(stash_hdf5_turn *turn, stash_file *through,
+                                    struct open_file *opened)
 {
     hid_t access = stash_hdf5_access(turn);
-    char image_name[48];
-    (void)snprintf(image_name, sizeof image_name, "/dev/null/image-%" PRIu64, opened->stamp);
-    if (image->data) {
-        H5Pset_fapl_core(access, STASH_MIB, false);
-        H5Pset_file_image(access, image->data, image->size);
-    }
-    opened->id = H5Fopen(image->data ? image_name : file->path, H5F_ACC_RDONLY, access);
+    opened->id = through ? stash_hdf5_open_driven(access, through)
+                         : H5Fopen(turn->path, H5F_ACC_RDONLY, access);
     if (opened->id < 0)
         return stash_hdf5_fail(turn, STASH_CORRUPT, "open it");
     hid_t creation = H5Fget_create_plist(opened->id);
@@ -136,11 +132,12 @@ static bool bring_to_front(uint64_t stamp)
     return false;
 }
 
-/* Our own io has locks and may call the user's code, so it runs between turns. */
-static stash_status prepare(stash_file *file, stash_buffer *image, stash_error *err)
+/* The caller's own functions must not run in a turn, so a file that they serve is copied first. */
+static stash_status prepare(stash_file *file, stash_file **through, stash_error *err)
 {
-    if (file->io.backend != stash_backend_local())
-        return stash_file_load(file, 0, file->size, image, err);
+    *through = file->io.backend == stash_backend_local() ? NULL : file;
+    if (*through)
+        return stash_io_calls_back(file->io) ? stash_file_local_copy(file, through, err) : STASH_OK;
     stash_file_info now;
     int failure = file->io.backend->stat(file->io.context, file->path, &now);
     if (failure != 0)
@@ -157,12 +154,14 @@ static stash_status begin_with(stash_file *file, stash_hdf5_turn *turn, stash_er
 {
     struct open_file opened = {.stamp =
                                    file->serial << 32 | (atomic_load(&file->stamp) & UINT32_MAX)};
+    /* This renews credentials, which cannot be done in a turn. */
+    stash_status status = stash_file_is_remote(file) ? stash_file_catch_up(file, err) : STASH_OK;
     *turn = stash_hdf5_begin(file->path, err);
-    if (bring_to_front(opened.stamp))
-        return STASH_OK;
+    if (status != STASH_OK || bring_to_front(opened.stamp))
+        return status;
     stash_hdf5_end(turn, STASH_OK);
-    stash_buffer image = {0};
-    stash_status status = prepare(file, &image, err);
+    stash_file *through;
+    status = prepare(file, &through, err);
     *turn = stash_hdf5_begin(file->path, err);
     if (status == STASH_OK && !bring_to_front(opened.stamp)) {
         /* Two opens of one file share what the library has cached of it, which may be out of date.
@@ -171,13 +170,12 @@ static stash_status begin_with(stash_file *file, stash_hdf5_turn *turn, stash_er
             if (open_files[i].identity == file->identity || i + 1 == STASH_COUNT_OF(open_files))
                 close_at(i);
         opened.identity = file->identity;
-        status = open_in_library(turn, file, &image, &opened);
+        status = open_in_library(turn, through, &opened);
         if (status == STASH_OK) {
             open_files[open_count++] = opened;
             bring_to_front(opened.stamp);
         }
     }
-    stash_buffer_free(&image);
     return status;
 }
 
@@ -202,7 +200,7 @@ stash_status stash_hdf5_list(stash_file *file, stash_hdf5_visitor visit, void *c
     if (status == STASH_OK &&
         H5Lvisit(open_files[0].id, H5_INDEX_NAME, H5_ITER_INC, note_link, &names) < 0)
         status = stash_hdf5_fail(&turn, STASH_CORRUPT, "list it");
-    stash_hdf5_end(&turn, status);
+    status = stash_hdf5_end(&turn, status);
     if (names.failed)
         status = stash_fail_memory(err);
     for (size_t at = 0; status == STASH_OK && at < names.size;

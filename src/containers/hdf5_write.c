@@ -12,19 +12,20 @@ stash_status stash_hdf5_check_name(stash_text name, const char *path, stash_erro
 #ifdef STASH_HAVE_HDF5
 
 #include "base/thread.h"
-#include "io/local.h"
 
-stash_status stash_hdf5_open_output(stash_hdf5_output *output, const stash_sink *sink,
-                                    stash_error *err)
+stash_status stash_hdf5_open_output(stash_hdf5_output *output, stash_sink *sink, stash_error *err)
 {
-    if (sink->io.backend != stash_backend_local())
-        return stash_fail(err, STASH_UNSUPPORTED, "%s: HDF5 can be written only to the local disk",
-                          sink->path);
-    const char *path = stash_local_staged_path(sink->handle);
+    const char *path;
+    STASH_TRY(stash_sink_local_path(sink, &path, err));
+    if (!path)
+        return stash_fail(err, STASH_UNSUPPORTED, "%s: this backend cannot write HDF5", sink->path);
     bool is_new = sink->size == 0;
     stash_hdf5_turn turn = stash_hdf5_begin(sink->path, err);
     stash_hdf5_close_readers();
     hid_t access = stash_hdf5_access(&turn);
+    /* The usual driver resolves the path, and a spool's leads to no name. */
+    if (sink->spool.path)
+        H5Pset_fapl_stdio(access);
     hid_t id = is_new ? H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access)
                       : H5Fopen(path, H5F_ACC_RDWR, access);
     *output = (stash_hdf5_output){id > 0 ? id : 0, sink->path, stash_fork_generation()};
@@ -117,8 +118,7 @@ stash_status stash_hdf5_close_output(stash_hdf5_output *output, stash_error *err
 
 #else
 
-stash_status stash_hdf5_open_output(stash_hdf5_output *output, const stash_sink *sink,
-                                    stash_error *err)
+stash_status stash_hdf5_open_output(stash_hdf5_output *output, stash_sink *sink, stash_error *err)
 {
     return STASH_HDF5_MISSING(sink->path);
 }

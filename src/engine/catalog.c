@@ -2,13 +2,17 @@
 
 #include "base/limits.h"
 #include "base/pool.h"
+#include "base/url.h"
 
 #include "codecs/descr.h"
+#include "engine/far.h"
 #include "engine/sources.h"
 #include "io/paths.h"
 #include "io/system.h"
 
 #include <stdio.h>
+
+enum { MOST_ASKED = 8 };
 
 static bool keep_string(stash_arena *arena, const char **text)
 {
@@ -86,7 +90,14 @@ static stash_status add_entries(stash_catalog *catalog, size_t index, stash_buff
         entry.hints.content_overrides = entry.hints.format == &stash_format_raw;
     }
     bool is_path = !source->data && !source->read;
-    if (is_path && !catalog->is_one_file)
+    /* Asking a server what each of many names is would take a round trip for each in turn. */
+    const stash_format *format = is_path ? stash_format_of_path(entry.path) : NULL;
+    bool is_plainly_file = format && format != &stash_format_indexed &&
+                           (stash_url_is_web(entry.path) ||
+                            (catalog->source_count > MOST_ASKED && stash_url_lead(entry.path) > 0 &&
+                             !stash_path_is_glob(entry.path)));
+    entry.is_transient = catalog->is_transient;
+    if (is_path && !catalog->is_one_file && !is_plainly_file)
         return stash_expand_path(entries, &entry, catalog->working_folder, &catalog->arena, err);
     if (is_path)
         entry.path = stash_path_join(&catalog->arena, catalog->working_folder, entry.path);
@@ -129,18 +140,43 @@ static stash_status open_part(void *context, size_t index, stash_worker *worker,
                            err);
 }
 
+static stash_status open_far_part(void *catalog, size_t index, unsigned member, stash_error *err)
+{
+    return open_part(catalog, index, NULL, err);
+}
+
+void stash_catalog_note_reach(stash_catalog *catalog, const stash_part *part)
+{
+    if (stash_file_is_remote(part->file))
+        atomic_store(&catalog->reach, STASH_REACH_FAR);
+    else if (part->format != &stash_format_lhotse && part->format != &stash_format_scp)
+        atomic_compare_exchange_strong(&catalog->reach, &(stash_reach){STASH_REACH_UNKNOWN},
+                                       STASH_REACH_NEAR);
+}
+
 static stash_status open_parts(stash_catalog *catalog, stash_error *err)
 {
     stash_open_options *options = &catalog->options;
     stash_run run = {catalog->has_read_function ? 1 : options->threads, options->progress,
                      options->progress_context};
     options->progress = NULL;
-    STASH_TRY(stash_pool_run(&run, open_part, catalog, catalog->count, err));
+    bool is_far = false;
+    for (const stash_entry *e = catalog->entries; e < catalog->entries + catalog->count; e++)
+        is_far |= stash_io_at(e->io, e->path).backend->is_remote;
+    STASH_TRY(is_far ? stash_far_run(catalog, &run, open_far_part, catalog, catalog->count, err)
+                     : stash_pool_run(&run, open_part, catalog, catalog->count, err));
     size_t kept = 0;
     for (size_t i = 0; i < catalog->count; i++) {
         catalog->entries[kept] = catalog->entries[i];
         catalog->parts[kept] = catalog->parts[i];
-        kept += catalog->parts[i] != NULL;
+        if (!catalog->parts[i])
+            continue;
+        stash_catalog_note_reach(catalog, catalog->parts[i]);
+        /* Keys are made from these, so they must be without a URL's secrets. */
+        stash_entry *entry = &catalog->entries[kept++];
+        entry->path = catalog->parts[i]->file->path;
+        if (entry->base && stash_url_lead(entry->base) > 0)
+            stash_url_hide_secrets((char *)entry->base);
     }
     catalog->count = kept;
     if (kept == 0)
@@ -149,6 +185,32 @@ static stash_status open_parts(stash_catalog *catalog, stash_error *err)
             "%s: no file there is of a known format; give the format, or raw_dtype and "
             "row_shape for files with no header",
             catalog->sources[0].path);
+    return STASH_OK;
+}
+
+static stash_status refuse_shrunk(const stash_file *file, uint64_t size, stash_error *err)
+{
+    return stash_fail(err, STASH_CORRUPT,
+                      "%s: this shard has shrunk from %" PRIu64 " to %" PRIu64
+                      " bytes; open the table again if that is meant",
+                      file->path, file->size, size);
+}
+
+/* Remote files have just been measured by opening them, which saves asking for each in turn. */
+static stash_status compare_opened(const stash_catalog *catalog, const stash_catalog *old,
+                                   stash_error *err)
+{
+    for (size_t i = 0, at = 0; catalog->hints.for_table && i < old->count; i++) {
+        const stash_file *file = old->parts[i]->file;
+        for (size_t tried = 0; stash_file_is_remote(file) && tried < catalog->count; tried++) {
+            const stash_file *now = catalog->parts[at++ % catalog->count]->file;
+            if (strcmp(now->address, file->address) != 0)
+                continue;
+            if (now->size < file->size)
+                return refuse_shrunk(file, now->size, err);
+            break;
+        }
+    }
     return STASH_OK;
 }
 
@@ -173,7 +235,7 @@ static stash_status compare_with_old(stash_catalog *catalog, const stash_catalog
     for (size_t i = 0; status == STASH_OK && i < old->count; i++) {
         const stash_file *file = old->parts[i]->file;
         stash_file_info now;
-        bool is_there = stash_keys_find(&paths, stash_text_of(file->path), &position);
+        bool is_there = stash_keys_find(&paths, stash_text_of(file->address), &position);
         if (is_there)
             catalog->entries[entry_of[position]].hints.may_be_growing = true;
         if (!catalog->hints.for_table)
@@ -182,12 +244,9 @@ static stash_status compare_with_old(stash_catalog *catalog, const stash_catalog
             status = stash_fail(err, STASH_NOT_FOUND,
                                 "%s: this shard has gone; open the table again to do without it",
                                 file->path);
-        else if (file->io.backend->stat(file->io.context, file->path, &now) == 0 &&
+        else if (!stash_file_is_remote(file) && stash_io_stat(file->io, file->path, &now) == 0 &&
                  now.size < file->size)
-            status = stash_fail(err, STASH_CORRUPT,
-                                "%s: this shard has shrunk from %" PRIu64 " to %" PRIu64
-                                " bytes; open the table again if that is meant",
-                                file->path, file->size, now.size);
+            status = refuse_shrunk(file, now.size, err);
     }
     stash_keys_free(&paths);
     stash_free(entry_of);
@@ -202,7 +261,9 @@ static stash_status fill(stash_catalog *catalog, const stash_source *sources, si
     stash_hints *hints = &catalog->hints;
     STASH_TRY(copy_options(catalog, given, err));
     STASH_TRY(copy_sources(catalog, sources, count, err));
-    STASH_TRY(stash_io_for_paths(&catalog->io, options->backend, options->backend_context, err));
+    STASH_TRY(stash_io_for_paths(&catalog->io, options->backend, options->backend_context,
+                                 options->remote, &catalog->arena, err));
+    catalog->options.remote = catalog->io.remote;
     /* Files are reopened later, when the program may have changed its folder. */
     if (!options->backend && !catalog->working_folder)
         catalog->working_folder = stash_working_folder(&catalog->arena);
@@ -215,12 +276,13 @@ static stash_status fill(stash_catalog *catalog, const stash_source *sources, si
     STASH_TRY(list_entries(catalog, err));
     if (old)
         STASH_TRY(compare_with_old(catalog, old, err));
-    return open_parts(catalog, err);
+    STASH_TRY(open_parts(catalog, err));
+    return old ? compare_opened(catalog, old, err) : STASH_OK;
 }
 
 static stash_status make(stash_catalog **catalog, const stash_source *sources, size_t count,
                          const stash_open_options *options, const stash_hints *hints,
-                         const stash_catalog *old, stash_error *err)
+                         bool is_transient, const stash_catalog *old, stash_error *err)
 {
     *catalog = NULL;
     stash_catalog *made = stash_alloc_zeroed(1, sizeof *made);
@@ -229,6 +291,7 @@ static stash_status make(stash_catalog **catalog, const stash_source *sources, s
     made->users = 1;
     made->hints = *hints;
     made->is_one_file = hints->format != NULL;
+    made->is_transient = is_transient;
     made->working_folder = old ? old->working_folder : NULL;
     stash_status status = keep_string(&made->arena, &made->working_folder)
                               ? fill(made, sources, count, options, old, err)
@@ -243,14 +306,16 @@ static stash_status make(stash_catalog **catalog, const stash_source *sources, s
 stash_status stash_catalog_open(stash_catalog **catalog, const stash_source *sources, size_t count,
                                 const stash_open_options *options, bool for_table, stash_error *err)
 {
-    return make(catalog, sources, count, options, &(stash_hints){.for_table = for_table}, NULL,
-                err);
+    return make(catalog, sources, count, options, &(stash_hints){.for_table = for_table}, false,
+                NULL, err);
 }
 
 stash_status stash_catalog_open_file(stash_catalog **catalog, const stash_source *source,
-                                     const stash_hints *hints, stash_error *err)
+                                     const stash_hints *hints, stash_remote *remote,
+                                     bool is_transient, stash_error *err)
 {
-    return make(catalog, source, 1, NULL, hints, NULL, err);
+    stash_open_options options = {.struct_size = sizeof options, .remote = remote};
+    return make(catalog, source, 1, &options, hints, is_transient, NULL, err);
 }
 
 stash_status stash_catalog_reopen(stash_catalog **catalog, const stash_catalog *old,
@@ -260,7 +325,7 @@ stash_status stash_catalog_reopen(stash_catalog **catalog, const stash_catalog *
     options.struct_size = sizeof options;
 
     return make(catalog, old->sources, old->source_count, &options,
-                &(stash_hints){.for_table = old->hints.for_table}, old, err);
+                &(stash_hints){.for_table = old->hints.for_table}, false, old, err);
 }
 
 void stash_catalog_release(stash_catalog *catalog)

@@ -4,6 +4,9 @@
 
 #include "engine/part.h"
 
+/* Whether its files are remote. Of a manifest's, that shows only when the first is opened. */
+typedef enum stash_reach { STASH_REACH_UNKNOWN, STASH_REACH_NEAR, STASH_REACH_FAR } stash_reach;
+
 typedef struct stash_catalog {
     atomic_size_t users;
     stash_arena arena;
@@ -14,6 +17,7 @@ typedef struct stash_catalog {
     const char *working_folder; /* NULL where paths are not local */
     stash_io io;
     bool is_one_file;
+    bool is_transient;
     bool has_read_function; /* which must not run on the pool */
     stash_hints hints;
 
@@ -26,14 +30,24 @@ typedef struct stash_catalog {
     stash_buffer targets; /* stash_part * */
 
     atomic_uint wariness; /* see plan.c */
+    _Atomic stash_reach reach;
 } stash_catalog;
+
+static inline bool stash_catalog_is_far(const stash_catalog *catalog)
+{
+    return atomic_load(&catalog->reach) == STASH_REACH_FAR;
+}
+
+/* Of a part that has just been opened for it. */
+void stash_catalog_note_reach(stash_catalog *catalog, const stash_part *part);
 
 stash_status stash_catalog_open(stash_catalog **catalog, const stash_source *sources, size_t count,
                                 const stash_open_options *options, bool for_table,
                                 stash_error *err);
 /* Of just this file, whose name is no glob, read as the hints say. */
 stash_status stash_catalog_open_file(stash_catalog **catalog, const stash_source *source,
-                                     const stash_hints *hints, stash_error *err);
+                                     const stash_hints *hints, stash_remote *remote,
+                                     bool is_transient, stash_error *err);
 stash_status stash_catalog_reopen(stash_catalog **catalog, const stash_catalog *old,
                                   stash_error *err);
 void stash_catalog_release(stash_catalog *catalog);

@@ -4,6 +4,8 @@
  * copy. */
 #include "engine/plan.h"
 
+#include "io/crew.h"
+
 #include <stdlib.h>
 
 #define BLOCK (2 * STASH_MIB)
@@ -15,6 +17,9 @@
 #define TASK_BYTES STASH_MIB
 #define MOST_GAP (2 * STASH_KIB)
 enum { TASK_SPANS = 256 };
+/* A remote task's ranges are fetched side by side, so a few large tasks keep the network busy. */
+#define FAR_TASK_BYTES (16 * STASH_MIB)
+enum { FAR_TASKS_AT_ONCE = 4 };
 
 /* Whole rows, or else a run of items within or across rows. */
 typedef struct span {
@@ -34,6 +39,8 @@ typedef struct fetching {
     stash_buffer spans;
     stash_buffer task_ends; /* size_t */
     bool keeps_pages;
+    bool is_far;
+    stash_worker far_workers[FAR_TASKS_AT_ONCE];
 } fetching;
 
 static void add_spans(stash_buffer *spans, const stash_piece *piece)
@@ -90,8 +97,10 @@ static void cut_into_tasks(fetching *job)
     size_t bytes = 0;
     for (size_t end = 1; end <= count; end++) {
         bytes += spans[end - 1].size;
-        if (end == count || end - first == TASK_SPANS || bytes >= TASK_BYTES ||
-            spans[end - 1].size >= LARGE || spans[end].size >= LARGE) {
+        if (end == count || end - first == TASK_SPANS ||
+            (job->is_far ? bytes >= FAR_TASK_BYTES
+                         : bytes >= TASK_BYTES || spans[end - 1].size >= LARGE ||
+                               spans[end].size >= LARGE)) {
             stash_buffer_append(&job->task_ends, &end, sizeof end);
             first = end;
             bytes = 0;
@@ -99,10 +108,11 @@ static void cut_into_tasks(fetching *job)
     }
 }
 
+/* Remote reads are joined further on, by another measure. */
 static bool joins(const stash_read *read, const span *next)
 {
-    return read->file == next->file && next->offset >= read->offset &&
-           next->offset <= read->offset + read->size + MOST_GAP;
+    return !stash_file_is_remote(next->file) && read->file == next->file &&
+           next->offset >= read->offset && next->offset <= read->offset + read->size + MOST_GAP;
 }
 
 /* Gives the number of reads. A span that needs no converting and has its read to itself is read
@@ -188,7 +198,7 @@ static stash_status fetch_some(void *context, size_t index, stash_worker *worker
     size_t first = index > 0 ? ends[index - 1] : 0;
     size_t count = ends[index] - first;
     const span *spans = (const span *)job->spans.data + first;
-    if (can_use_mapping(spans))
+    if (count == 1 && can_use_mapping(spans))
         return use_mapping(job, spans, err);
     stash_read reads[TASK_SPANS];
     uint16_t read_of[TASK_SPANS];
@@ -209,19 +219,37 @@ static stash_status fetch_some(void *context, size_t index, stash_worker *worker
     return status;
 }
 
+static stash_status fetch_far(void *context, size_t index, unsigned member, stash_error *err)
+{
+    return fetch_some(context, index, &((fetching *)context)->far_workers[member], err);
+}
+
+static stash_status run_tasks(fetching *job, const stash_request *request, stash_error *err)
+{
+    size_t count = job->task_ends.size / sizeof(size_t);
+    if (!job->is_far)
+        return stash_pool_run(&request->run, fetch_some, job, count, err);
+    stash_run run = request->run;
+    run.threads = request->catalog->has_read_function ? 1 : FAR_TASKS_AT_ONCE;
+    stash_status status =
+        stash_crew_run(&run, request->catalog->io.remote, fetch_far, job, count, err);
+    for (size_t i = 0; i < FAR_TASKS_AT_ONCE; i++)
+        stash_buffer_free(&job->far_workers[i].scratch);
+    return status;
+}
+
 stash_status stash_fetch(const stash_request *request, stash_piece *pieces, size_t count,
                          stash_error *err)
 {
-    fetching job = {.keeps_pages = request->keeps_scanned};
+    fetching job = {.keeps_pages = request->keeps_scanned,
+                    .is_far = stash_catalog_is_far(request->catalog)};
     qsort(pieces, count, sizeof *pieces, compare_pieces);
     stash_buffer_reserve(&job.spans, count * sizeof(span));
     for (size_t i = 0; i < count; i++)
         add_spans(&job.spans, &pieces[i]);
     cut_into_tasks(&job);
-    stash_status status = job.spans.failed || job.task_ends.failed
-                              ? stash_fail_memory(err)
-                              : stash_pool_run(&request->run, fetch_some, &job,
-                                               job.task_ends.size / sizeof(size_t), err);
+    stash_status status = job.spans.failed || job.task_ends.failed ? stash_fail_memory(err)
+                                                                   : run_tasks(&job, request, err);
     stash_buffer_free(&job.spans);
     stash_buffer_free(&job.task_ends);
     return status;

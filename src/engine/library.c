@@ -2,6 +2,7 @@
 #include "arraystash.h"
 
 #include "base/checked.h"
+#include "io/remote.h"
 #include "kernels/kernels.h"
 
 const char *stash_version(void)
@@ -24,6 +25,9 @@ const char *stash_feature(size_t index)
 #endif
 #ifdef STASH_HAVE_ZSTD
         "libzstd",
+#endif
+#ifdef STASH_HAVE_NETWORK
+        "libcurl",
 #endif
     };
     if (index < STASH_COUNT_OF(libraries))

@@ -115,7 +115,8 @@ stash_status stash_part_open(stash_part **part, const stash_entry *entry, bool m
     if (!made)
         return stash_fail_memory(err);
     uint8_t head[STASH_HEAD_SIZE];
-    stash_status status = stash_file_open(&made->file, entry->io, entry->path, may_map, head, err);
+    stash_status status = (entry->is_transient ? stash_file_open_small : stash_file_open)(
+        &made->file, entry->io, entry->path, may_map, head, err);
     if (status == STASH_OK)
         status = open_as_detected(made, entry, head, err);
     if (status == STASH_OK && made->format)

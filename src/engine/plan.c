@@ -1,6 +1,7 @@
 #include "engine/plan.h"
 
 #include "engine/decode.h"
+#include "engine/far.h"
 #include "engine/window.h"
 
 /* A larger piece is read: that costs little more, and is safe and quick when the cache is cold. */
@@ -68,6 +69,8 @@ static stash_status prepare_bindings(const stash_plan *plan, stash_error *err)
         if (may_map && (binding->is_direct || is_scattered) && binding->row_stride <= MOST_GATHERED)
             map_rows(binding);
     }
+    if (plan->binding_count > 1 && stash_catalog_is_far(plan->request->catalog))
+        STASH_TRY(stash_warm_unchecked(plan, err));
     return stash_check_chunks(&plan->request->run, plan->bindings, plan->binding_count, err);
 }
 
@@ -122,6 +125,22 @@ static bool seem_cached(const stash_piece *pieces, size_t count, atomic_uint *wa
     return true;
 }
 
+static stash_status walk(const stash_request *request, stash_piece *pieces, size_t count,
+                         stash_error *err)
+{
+    return stash_walk(&request->run, pieces, count, err);
+}
+
+static stash_status take_route(stash_route route, const stash_request *request, stash_piece *pieces,
+                               size_t count, stash_error *err)
+{
+    if (count == 0)
+        return STASH_OK;
+    return stash_catalog_is_far(request->catalog)
+               ? stash_route_far(route, request, pieces, count, err)
+               : route(request, pieces, count, err);
+}
+
 static stash_status run_routes(const stash_plan *plan, stash_error *err)
 {
     const stash_run *run = &plan->request->run;
@@ -139,9 +158,8 @@ static stash_status run_routes(const stash_plan *plan, stash_error *err)
     pieces += count;
     left -= count;
     count = partition(pieces, left, needs_decoding);
-    if (count > 0)
-        STASH_TRY(stash_decode(plan->request, pieces, count, err));
-    return count < left ? stash_walk(run, pieces + count, left - count, err) : STASH_OK;
+    STASH_TRY(take_route(stash_decode, plan->request, pieces, count, err));
+    return take_route(walk, plan->request, pieces + count, left - count, err);
 }
 
 stash_status stash_plan_run(stash_plan *plan, stash_error *err)

@@ -2,6 +2,7 @@
  * ends in a bare "*", is swept: its data files are picked from among whatever else lies there. */
 #include "engine/sources.h"
 
+#include "base/url.h"
 #include "io/paths.h"
 
 static bool ends_in_any(const char *path, const char *const *suffixes)
@@ -45,7 +46,7 @@ static bool is_only_compressed(const char *path, const stash_entry *model, stash
     const char *plain = stash_arena_copy(arena, stem.data, stem.size);
     stash_file_info info;
     return plain && is_data_by_name(plain, &model->hints) &&
-           model->io.backend->stat(model->io.context, plain, &info) != 0;
+           stash_io_stat(model->io, plain, &info) != 0;
 }
 
 /* Hugging Face's Trainer keeps earlier states in "checkpoint-N" folders, beside the final one. */
@@ -298,19 +299,18 @@ static stash_status add_matches(const expansion *x, const char *folder, const ch
 
 const char *stash_data_path(const char *path, const stash_entry *model, stash_arena *arena)
 {
-    const stash_io *io = &model->io;
     stash_file_info info;
     stash_text text = stash_text_of(path);
     bool is_index = stash_text_ends(text, ".idx");
     if ((model->hints.format && model->hints.format != &stash_format_indexed) ||
         stash_path_is_glob(stash_path_name(path)) ||
-        (!is_index && io->backend->stat(io->context, path, &info) != ENOENT))
+        (!is_index && stash_io_stat(model->io, path, &info) != ENOENT))
         return path;
     const char *prefix = stash_arena_copy(arena, path, text.size - (is_index ? strlen(".idx") : 0));
     for (size_t i = 0; i < 2; i++) {
         const char *data =
             prefix ? stash_path_add_suffix(arena, prefix, stash_format_indexed.suffixes[i]) : NULL;
-        if (!data || io->backend->stat(io->context, data, &info) == 0)
+        if (!data || stash_io_stat(model->io, data, &info) == 0)
             return data;
     }
     return path;
@@ -324,7 +324,7 @@ stash_status stash_expand_path(stash_buffer *entries, const stash_entry *model, 
     if (!path)
         return stash_fail_memory(err);
     stash_file_info info;
-    int failure = model->io.backend->stat(model->io.context, path, &info);
+    int failure = stash_io_stat(model->io, path, &info);
     if (!model->hints.is_declared &&
         (failure == ENOENT || stash_text_ends(stash_text_of(path), ".idx"))) {
         const char *data = stash_data_path(path, model, arena);
@@ -333,13 +333,15 @@ stash_status stash_expand_path(stash_buffer *entries, const stash_entry *model, 
     }
     if (model->hints.is_declared || (failure == 0 && !info.is_folder))
         return add(&x, path, NULL, false);
-    if (failure == ENOENT && model->io.backend == stash_backend_local() &&
-        strstr(model->path, "://"))
-        return stash_fail(err, STASH_UNSUPPORTED, "%s: URLs cannot be read", model->path);
     if (failure != 0 && !stash_path_is_glob(model->path))
-        return stash_fail_os(err, failure, path, "open");
+        return stash_io_fail(model->io, failure, path, "open", err);
+    if (failure != 0 && failure != ENOENT && failure != EACCES && stash_url_lead(path) > 0)
+        return stash_io_fail(model->io, failure, path, "list", err);
     size_t before = entries->size;
-    STASH_TRY(failure == 0 ? sweep(&x, path, "**", path) : add_matches(&x, folder, model->path));
+    const char *base = stash_arena_string(arena, path);
+    if (!base)
+        return stash_fail_memory(err);
+    STASH_TRY(failure == 0 ? sweep(&x, path, "**", base) : add_matches(&x, folder, model->path));
     if (entries->size > before)
         return STASH_OK;
     return stash_fail(err, STASH_NOT_FOUND, "%s: %s", path,

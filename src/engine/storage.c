@@ -4,29 +4,36 @@
 
 #include "base/limits.h"
 #include "base/thread.h"
+#include "io/remote.h"
 #include "io/system.h"
 
 enum { MOST_KEPT = 64 };
 
 static stash_catalog *kept[MOST_KEPT]; /* the most recently used first */
 
-static bool is_for(const stash_catalog *catalog, const stash_reference *reference,
-                   const char *folder)
+/* What a path is taken relative to. */
+typedef struct setting {
+    const char *folder;
+    stash_remote *remote;
+} setting;
+
+static bool is_for(const stash_catalog *catalog, const stash_reference *reference, setting where)
 {
-    return strcmp(catalog->sources[0].path, reference->path) == 0 &&
+    return catalog->io.remote->digest == where.remote->digest &&
+           strcmp(catalog->sources[0].path, reference->path) == 0 &&
            catalog->hints.format == reference->hints.format &&
-           catalog->hints.by_address == reference->hints.by_address && folder &&
-           catalog->working_folder && strcmp(catalog->working_folder, folder) == 0;
+           catalog->hints.by_address == reference->hints.by_address && where.folder &&
+           catalog->working_folder && strcmp(catalog->working_folder, where.folder) == 0;
 }
 
 /* Puts `fresh` first, or with NULL the one that fits if there is one, which the caller then shares.
  */
-static stash_catalog *exchange(const stash_reference *reference, const char *folder,
+static stash_catalog *exchange(const stash_reference *reference, setting where,
                                stash_catalog *fresh)
 {
     stash_lock(STASH_LOCK_TARGETS);
     size_t at = 0;
-    while (at < MOST_KEPT && kept[at] && !is_for(kept[at], reference, folder))
+    while (at < MOST_KEPT && kept[at] && !is_for(kept[at], reference, where))
         at++;
     stash_catalog *first = fresh ? fresh : at < MOST_KEPT ? kept[at] : NULL;
     at = stash_min(at, MOST_KEPT - 1);
@@ -55,8 +62,8 @@ void stash_storage_forget(void)
 static bool is_current(const stash_file *file)
 {
     stash_file_info now;
-    return file->io.backend->stat(file->io.context, file->path, &now) == 0 &&
-           now.identity == file->identity && now.size == file->size && now.version == file->version;
+    return stash_io_stat(file->io, file->address, &now) == 0 && now.identity == file->identity &&
+           now.size == file->size && now.version == file->version;
 }
 
 static void release(void *catalog)
@@ -77,8 +84,10 @@ static stash_status find_catalog(lookup *l, const stash_reference *reference, st
                                  stash_catalog **catalog, stash_error *err)
 {
     bool is_archive = reference->path && !reference->is_transient;
-    const char *folder = is_archive ? stash_working_folder(arena) : NULL;
-    *catalog = is_archive && l->may_reuse ? exchange(reference, folder, NULL) : NULL;
+    stash_io io;
+    STASH_TRY(stash_io_for_paths(&io, NULL, NULL, l->address.remote, arena, err));
+    setting where = {is_archive ? stash_working_folder(arena) : NULL, io.remote};
+    *catalog = is_archive && l->may_reuse ? exchange(reference, where, NULL) : NULL;
     l->may_reuse = *catalog && is_current((*catalog)->parts[0]->file);
     if (!l->may_reuse) {
         stash_catalog_release(*catalog);
@@ -86,9 +95,10 @@ static stash_status find_catalog(lookup *l, const stash_reference *reference, st
         if (!reference->path)
             source = (stash_source){sizeof source, "<bytes>", l->address.key,
                                     .size = l->address.key_size};
-        STASH_TRY(stash_catalog_open_file(catalog, &source, &reference->hints, err));
+        STASH_TRY(stash_catalog_open_file(catalog, &source, &reference->hints, io.remote,
+                                          reference->is_transient, err));
         if (is_archive)
-            exchange(reference, folder, *catalog);
+            exchange(reference, where, *catalog);
     }
     return stash_arena_defer(arena, release, *catalog) ? STASH_OK : stash_fail_memory(err);
 }

@@ -1,6 +1,7 @@
 /* Writing lhotse's storage types, in place. */
 #include "base/limits.h"
 #include "base/thread.h"
+#include "base/url.h"
 #include "codecs/kaldi.h"
 #include "codecs/lilcom.h"
 #include "containers/hdf5.h"
@@ -165,7 +166,8 @@ static stash_status encode_chunks(stash_storage_writer *w, const item *i, uint64
     return STASH_OK;
 }
 
-/* Writes `bytes` and then `rest`, in a folder named by the first three characters of the name. */
+/* Writes `bytes` and then `rest`; unless under a URL, in a folder named by the first three
+ * characters of the name. */
 static stash_status put_file(stash_storage_writer *w, const item *i, const void *rest, size_t size,
                              stash_error *err)
 {
@@ -180,12 +182,13 @@ static stash_status put_file(stash_storage_writer *w, const item *i, const void 
         return stash_fail_memory(err);
     size_t lead = 0;
     uint32_t code_point;
-    for (int n = 0; n < 3; n++)
+    for (int n = 0; n < 3 && stash_url_lead(w->path) == 0; n++)
         lead += stash_max(1, stash_utf8_decode(stash_text_of(name + lead), &code_point));
     w->key.size = 0;
-    const char *path = stash_buffer_print(&w->key, "%.*s/%s", (int)lead, name, name)
-                           ? stash_path_join(i->arena, w->path, (const char *)w->key.data)
-                           : NULL;
+    const char *path =
+        stash_buffer_print(&w->key, "%.*s%s%s", (int)lead, name, lead ? "/" : "", name)
+            ? stash_path_join(i->arena, w->path, (const char *)w->key.data)
+            : NULL;
     const char *folder =
         path ? stash_arena_copy(i->arena, path, stash_path_folder(path).size - 1) : NULL;
     if (!folder)
@@ -282,6 +285,7 @@ static stash_status put_kaldi(stash_storage_writer *w, const item *i, stash_erro
 static const storage_type types[] = {
     {"lilcom_chunky", ".lca", open_archive, put_chunky},
     {"lilcom_files", ".llc", open_folder, put_lilcom_file},
+    {"lilcom_url", ".llc", open_folder, put_lilcom_file},
     {"numpy_files", ".npy", open_folder, put_numpy_file},
     {"numpy_hdf5", ".h5", open_hdf5, put_numpy_hdf5},
     {"lilcom_hdf5", ".h5", open_hdf5, put_lilcom_hdf5},
@@ -300,14 +304,16 @@ static stash_status set_up(stash_storage_writer *w, const char *type, const char
                           "a storage writer needs a type, a path, and a valid mode and chunk size");
     for (size_t i = 0; i < STASH_COUNT_OF(types); i++)
         w->type = strcmp(types[i].name, type) == 0 ? &types[i] : w->type;
-    if (!w->type || strstr(path, "://"))
+    if (!w->type || (stash_url_lead(path) > 0 && w->type->open != open_folder))
         return stash_fail(err, STASH_UNSUPPORTED,
                           "%s: the storage type \"%s\" cannot be written there", path, type);
     w->tick_power = options->tick_power ? *options->tick_power : -5;
     STASH_TRY(stash_lilcom_check_tick_power(w->tick_power, path, err));
     w->given = path;
     w->fork_generation = stash_fork_generation();
-    STASH_TRY(stash_io_for_paths(&w->io, options->backend, options->backend_context, err));
+    STASH_TRY(stash_io_for_paths(&w->io, options->backend, options->backend_context,
+                                 options->remote, &w->arena, err));
+    w->io = stash_io_at(w->io, path);
     return w->type->open(w, err);
 }
 

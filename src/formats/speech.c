@@ -2,6 +2,7 @@
 #include "formats/format.h"
 
 #include "base/limits.h"
+#include "base/url.h"
 #include "codecs/lilcom.h"
 
 static stash_status set_shape(stash_locator *locator, int rank, const uint64_t *shape,
@@ -205,9 +206,9 @@ stash_status stash_lhotse_reference(const char *type, const char *path, stash_te
         {"memory_raw", &stash_format_pickle, MEMORY},
         {"arraystash", &stash_format_stash, KEYED},
     };
-    if (strstr(path, "://") || stash_text_starts(stash_text_of(path), "pipe:"))
+    if (stash_text_starts(stash_text_of(path), "pipe:"))
         return stash_fail(err, STASH_UNSUPPORTED,
-                          "%s: \"%s\" is a URL or a pipe, which cannot be read", subject, path);
+                          "%s: \"%s\" is a pipe, which a data file may not run", subject, path);
     if (strcmp(type, "kaldiio") == 0)
         return refer_to_kaldi(path, key, arena, reference, subject, err);
     if (strcmp(type, "shar") == 0)
@@ -240,11 +241,12 @@ stash_status stash_lhotse_reference(const char *type, const char *path, stash_te
         return STASH_OK;
     }
     size_t size = strlen(path);
+    size -= stash_url_lead(path) > 0 && path[size - 1] == '/';
     size_t skipped = size > 0 && stash_text_starts(key, "/");
     char *joined = stash_arena_alloc(arena, size + key.size + 2, 1);
     if (!joined)
         return stash_fail_memory(err);
-    memcpy(joined, path, size + 1);
+    memcpy(joined, path, size);
     joined[size] = '/';
     memcpy(joined + size + 1, key.data + skipped, key.size - skipped);
     reference->path = joined;

@@ -1,17 +1,126 @@
 /* Choosing a backend, and the one for a caller's bytes or read function. */
 #include "io/backend.h"
 
-#include "base/checked.h"
+#include "base/url.h"
+#include "io/remote.h"
 
-stash_status stash_io_for_paths(stash_io *io, const stash_backend *backend, void *context,
-                                stash_error *err)
+#include <stdarg.h>
+#include <stdio.h>
+
+/* A backend's functions give only a number, so their words wait here until the call has returned.
+ */
+static _Thread_local struct {
+    int failure;
+    char text[512];
+} reason;
+
+int stash_backend_failf(int failure, const char *format, ...)
 {
-    *io = (stash_io){backend ? backend : stash_backend_local(), context};
-    backend = io->backend;
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(reason.text, sizeof reason.text, format, args);
+    va_end(args);
+    return reason.failure = failure;
+}
+
+int stash_backend_fail(int os_error, const char *text)
+{
+    return stash_backend_failf(os_error, "%s", text);
+}
+
+stash_status stash_io_fail(stash_io io, int failure, const char *path, const char *action,
+                           stash_error *err)
+{
+    stash_status status = stash_fail_os(err, failure, path, action);
+    bool has_reason = reason.failure == failure;
+    reason.failure = 0;
+    if (!stash_io_at(io, path).backend->is_remote)
+        return status;
+    if (failure == ECANCELED)
+        return stash_fail(err, STASH_CANCELLED, "cancelled");
+    if (failure == ENOMEM)
+        return stash_fail_memory(err);
+    if (failure == ESTALE)
+        return stash_fail(err, STASH_CORRUPT,
+                          "%s: the file was replaced after it was opened; refresh or open it again",
+                          path);
+    status = failure == ENOTSUP ? STASH_UNSUPPORTED : failure == EINVAL ? STASH_INVALID : status;
+    stash_error_set(err, status, "%s: cannot %s: %s", path, action,
+                    has_reason ? reason.text : strerror(failure));
+    if (err)
+        err->os_error = failure;
+    return status;
+}
+
+stash_status stash_backend_check(const stash_backend *backend, stash_error *err)
+{
     if (backend->struct_size < sizeof *backend || !backend->stat || !backend->open ||
         !backend->restat || !backend->read_many || !backend->close)
         return stash_fail(err, STASH_INVALID, "the backend lacks its size or a required function");
     return STASH_OK;
+}
+
+static void close_remote(void *remote)
+{
+    stash_remote_close(remote);
+}
+
+stash_status stash_io_for_paths(stash_io *io, const stash_backend *backend, void *context,
+                                stash_remote *remote, stash_arena *arena, stash_error *err)
+{
+    *io = (stash_io){backend, context};
+    if (backend)
+        return stash_backend_check(backend, err);
+    if (remote)
+        atomic_fetch_add(&remote->users, 1);
+    else
+        STASH_TRY(stash_remote_open(&remote, NULL, err));
+    *io = (stash_io){stash_backend_local(), NULL, remote};
+    return stash_arena_defer(arena, close_remote, remote) ? STASH_OK : stash_fail_memory(err);
+}
+
+static int refuse_stat(void *context, const char *path, stash_file_info *info)
+{
+    return stash_backend_fail(
+        ENOTSUP, stash_url_is_web(path) || stash_url_is_s3(path)
+                     ? "this build has no libcurl; install libcurl4-openssl-dev and libssl-dev, "
+                       "and build it again"
+                     : "its scheme is not http, https or s3; Python reaches others through fsspec");
+}
+
+static int refuse_stage(void *context, const char *path, stash_handle *staged)
+{
+    return refuse_stat(context, path, NULL);
+}
+
+static int refuse_open(void *context, const char *path, stash_handle *file, stash_file_info *info)
+{
+    return refuse_stat(context, path, NULL);
+}
+
+stash_io stash_io_at(stash_io io, const char *path)
+{
+    static const stash_backend refusing = {
+        .stat = refuse_stat, .open = refuse_open, .stage = refuse_stage, .is_remote = true};
+    stash_remote *remote = io.remote;
+    if (!remote)
+        return io;
+    if (stash_url_lead(path) == 0)
+        return (stash_io){stash_backend_local(), NULL, remote};
+#ifdef STASH_HAVE_NETWORK
+    if (stash_url_is_web(path) || stash_url_is_s3(path))
+        return (stash_io){stash_url_is_s3(path) ? &stash_backend_s3 : &stash_backend_web, remote,
+                          remote};
+#endif
+    bool is_others = remote->options.backend && !stash_url_is_web(path) && !stash_url_is_s3(path);
+    return (stash_io){is_others ? remote->options.backend : &refusing, remote->options.context,
+                      remote};
+}
+
+int stash_io_stat(stash_io io, const char *path, stash_file_info *info)
+{
+    io = stash_io_at(io, path);
+    return io.backend->stat(io.context, path, info);
 }
 
 static int source_stat(void *context, const char *path, stash_file_info *info)
@@ -71,4 +180,12 @@ stash_io stash_io_for_source(const stash_source *source)
         .map = source_map,
     };
     return (stash_io){&backend, (void *)source};
+}
+
+bool stash_io_calls_back(stash_io io)
+{
+    if (io.backend->open == source_open)
+        return !((const stash_source *)io.context)->data;
+    return io.backend != stash_backend_local() &&
+           (!io.remote || io.backend == io.remote->options.backend);
 }

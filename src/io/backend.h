@@ -4,16 +4,31 @@
 
 #include "arraystash_plugin.h"
 #include "base/error.h"
+#include "base/memory.h"
 
 typedef struct stash_io {
     const stash_backend *backend;
     void *context;
+    stash_remote *remote; /* if set, each path's scheme picks the backend; see stash_io_at */
 } stash_io;
 
-/* The caller's backend, checked; or the local disk for NULL. */
+stash_status stash_backend_check(const stash_backend *backend, stash_error *err);
+/* The caller's backend, checked; or for NULL the local disk and URLs. `remote` may be NULL. The
+ * result lasts as long as the arena. */
 stash_status stash_io_for_paths(stash_io *io, const stash_backend *backend, void *context,
-                                stash_error *err);
+                                stash_remote *remote, stash_arena *arena, stash_error *err);
 /* Serves the one file that a source's `data` or `read` holds. It borrows the source. */
 stash_io stash_io_for_source(const stash_source *source);
+/* Whether reading through it runs the caller's own functions. */
+bool stash_io_calls_back(stash_io io);
+
+/* The one that serves this path. Files, sinks and globs find it by themselves. */
+stash_io stash_io_at(stash_io io, const char *path);
+int stash_io_stat(stash_io io, const char *path, stash_file_info *info);
+/* As stash_fail_os, with the reason that a remote backend has just given on this thread. */
+stash_status stash_io_fail(stash_io io, int failure, const char *path, const char *action,
+                           stash_error *err) STASH_CHECKED;
+/* stash_backend_fail, with a format. */
+int stash_backend_failf(int failure, const char *format, ...) STASH_PRINTF(2, 3);
 
 #endif

@@ -2,6 +2,9 @@
 
 #include "base/text.h"
 #include "base/thread.h"
+#include "base/url.h"
+#include "io/cache.h"
+#include "io/far.h"
 #include "io/system.h"
 
 enum { MOST_OPEN = 1024, MOST_MAPPED = 8192, RANGES_AT_ONCE = 256, FILES_AT_ONCE = 64 };
@@ -96,8 +99,7 @@ static void unpin(stash_file *file)
     stash_unlock(STASH_LOCK_FILES);
 }
 
-/* Takes a range that the backend has tried once through to its end. */
-static stash_status finish_range(const stash_file *file, stash_range range, stash_error *err)
+stash_status stash_file_finish(const stash_file *file, stash_range range, stash_error *err)
 {
     while (range.result > 0 && (size_t)range.result < range.size) {
         range.offset += (uint64_t)range.result;
@@ -106,7 +108,7 @@ static stash_status finish_range(const stash_file *file, stash_range range, stas
         file->io.backend->read_many(file->io.context, &range, 1);
     }
     if (range.result < 0)
-        return stash_fail_os(err, (int)-range.result, file->path, "read");
+        return stash_io_fail(file->io, (int)-range.result, file->path, "read", err);
     if ((size_t)range.result != range.size)
         return stash_fail(err, STASH_CORRUPT,
                           "%s: the file is cut short: %zu bytes are missing at byte %" PRIu64,
@@ -120,7 +122,7 @@ static stash_status read_with(const stash_file *file, stash_handle handle, uint6
     stash_range range = {.file = handle, .offset = offset, .size = size, .out = out};
     if (size > 0)
         file->io.backend->read_many(file->io.context, &range, 1);
-    return finish_range(file, range, err);
+    return stash_file_finish(file, range, err);
 }
 
 /* In four strands, which the CPU works on at once. Every file that is opened pays for this. */
@@ -195,34 +197,55 @@ static stash_status pin(stash_file *file, stash_handle *handle, stash_error *err
     return status;
 }
 
-stash_status stash_file_open(stash_file **file, stash_io io, const char *path, bool may_map,
-                             uint8_t *head, stash_error *err)
+static stash_status open_near(stash_file *file, bool may_map, uint8_t *head, stash_error *err)
+{
+    stash_handle handle;
+    stash_file_info info;
+    STASH_TRY(open_handle(file, &handle, &info, err));
+    file->size = info.size;
+    file->identity = info.identity;
+    file->version = info.version;
+    file->mappable = may_map && file->io.backend->map && info.size > 0;
+    pin_new(file, &handle);
+    stash_status status = take_fingerprint(file, handle, head, &file->fingerprint, err);
+    unpin(file);
+    return status;
+}
+
+static stash_status open_file(stash_file **file, stash_io io, const char *path, bool may_map,
+                              bool is_small, uint8_t *head, stash_error *err)
 {
     *file = NULL;
+    io = stash_io_at(io, path);
     size_t path_size = strlen(path) + 1;
-    stash_file *made = stash_alloc_zeroed(1, sizeof *made + path_size);
+    size_t address_at = io.backend->is_remote ? path_size : 0;
+    stash_file *made = stash_alloc_zeroed(1, sizeof *made + address_at + path_size);
     if (!made)
         return stash_fail_memory(err);
     made->io = io;
-    memcpy(made->path, path, path_size);
-    stash_handle handle;
-    stash_file_info info;
-    stash_status status = open_handle(made, &handle, &info, err);
-    if (status == STASH_OK) {
-        made->size = info.size;
-        made->identity = info.identity;
-        made->version = info.version;
-        made->stamp = made->serial = atomic_fetch_add(&last_stamp, 1) + 1;
-        made->mappable = may_map && io.backend->map && info.size > 0;
-        pin_new(made, &handle);
-        status = take_fingerprint(made, handle, head, &made->fingerprint, err);
-        unpin(made);
-    }
+    made->stamp = made->serial = atomic_fetch_add(&last_stamp, 1) + 1;
+    made->address = memcpy(made->path + address_at, path, path_size);
+    if (io.backend->is_remote)
+        stash_url_hide_secrets(memcpy(made->path, path, path_size));
+    stash_status status = io.backend->is_remote ? stash_far_open(made, is_small, head, err)
+                                                : open_near(made, may_map, head, err);
     if (status == STASH_OK)
         *file = made;
     else
         stash_file_close(made);
     return status;
+}
+
+stash_status stash_file_open(stash_file **file, stash_io io, const char *path, bool may_map,
+                             uint8_t *head, stash_error *err)
+{
+    return open_file(file, io, path, may_map, false, head, err);
+}
+
+stash_status stash_file_open_small(stash_file **file, stash_io io, const char *path, bool may_map,
+                                   uint8_t *head, stash_error *err)
+{
+    return open_file(file, io, path, may_map, true, head, err);
 }
 
 void stash_file_close(stash_file *file)
@@ -231,11 +254,14 @@ void stash_file_close(stash_file *file)
         return;
     stash_lock(STASH_LOCK_FILES);
     bool was_open = file->is_open;
-    /* Pins are left only in a child that was forked while another thread was reading. */
+    /* A pin is left if the file was held open, or if another thread was reading at a fork. */
     if (was_open && file->pins == 0)
         remove_idle(file);
-    open_count -= was_open;
+    open_count -= was_open && !stash_file_is_remote(file);
     stash_unlock(STASH_LOCK_FILES);
+    if (stash_file_is_remote(file))
+        stash_cache_forget(file);
+    stash_file_close(atomic_load(&file->local_copy));
     if (was_open)
         file->io.backend->close(file->io.context, file->handle);
     for (size_t i = 0; i < STASH_COUNT_OF(file->mappings); i++)
@@ -248,6 +274,9 @@ stash_status stash_file_check(stash_file *file, stash_error *err)
     const stash_backend *backend = file->io.backend;
     stash_file_info now = {.identity = file->identity};
     stash_handle handle;
+    /* There, each reply is checked instead. */
+    if (backend->is_remote)
+        return STASH_OK;
     if (!pin_if_open(file, &handle)) {
         /* A mapped file needs no descriptor, so leave the others in the cache. */
         if (atomic_load(&file->mappings[STASH_ACCESS_RANDOM]) &&
@@ -264,6 +293,11 @@ stash_status stash_file_check(stash_file *file, stash_error *err)
     return status;
 }
 
+stash_status stash_file_hold_open(stash_file *file, stash_error *err)
+{
+    return pin(file, &(stash_handle){0}, err);
+}
+
 stash_status stash_file_catch_up(stash_file *file, stash_error *err)
 {
     stash_handle handle;
@@ -272,14 +306,17 @@ stash_status stash_file_catch_up(stash_file *file, stash_error *err)
     int failure = file->io.backend->restat(file->io.context, handle, &now);
     unpin(file);
     if (failure != 0)
-        return stash_fail_os(err, failure, file->path, "check");
-    file->size = stash_max(file->size, now.size);
+        return stash_io_fail(file->io, failure, file->path, "check", err);
+    if (now.size > file->size)
+        file->size = now.size;
     return STASH_OK;
 }
 
 stash_status stash_file_read(stash_file *file, uint64_t offset, size_t size, void *out,
                              stash_error *err)
 {
+    if (stash_file_is_remote(file))
+        return stash_far_read(&(stash_read){file, offset, size, out}, 1, &(size_t){0}, err);
     stash_handle handle;
     STASH_TRY(pin(file, &handle, err));
     stash_status status = read_with(file, handle, offset, size, out, err);
@@ -317,7 +354,7 @@ static stash_status read_some(const stash_read *reads, size_t count, size_t *don
     if (status == STASH_OK)
         io.backend->read_many(io.context, ranges, taken);
     for (size_t i = 0; status == STASH_OK && i < taken; i++) {
-        status = finish_range(reads[i].file, ranges[i], err);
+        status = stash_file_finish(reads[i].file, ranges[i], err);
         if (status != STASH_OK)
             *done = i;
     }
@@ -330,7 +367,9 @@ stash_status stash_file_read_many(const stash_read *reads, size_t count, size_t 
                                   stash_error *err)
 {
     for (size_t at = 0, done; at < count; at += done) {
-        stash_status status = read_some(reads + at, count - at, &done, err);
+        stash_status status = stash_file_is_remote(reads[at].file)
+                                  ? stash_far_read(reads + at, count - at, &done, err)
+                                  : read_some(reads + at, count - at, &done, err);
         if (status != STASH_OK) {
             if (failed)
                 *failed = at + done;

@@ -37,16 +37,32 @@ typedef struct stash_file {
     unsigned pins;
     struct stash_file *older; /* among the open files that nobody has pinned */
     struct stash_file *newer;
+    /* Where a remote file's last read ended, and how far the next in order should read ahead. */
+    _Atomic uint64_t read_until;
+    _Atomic uint64_t read_ahead;
+    _Atomic(struct stash_file *) local_copy; /* see stash_file_local_copy */
+    const char *address;                     /* `path`, with the secrets that a URL may have */
     char path[];
 } stash_file;
 
 /* Fills `head` with the first STASH_HEAD_SIZE bytes, or as many as there are. */
 stash_status stash_file_open(stash_file **file, stash_io io, const char *path, bool may_map,
                              uint8_t *head, stash_error *err);
+/* The same for a file that is likely to be small, and read whole. */
+stash_status stash_file_open_small(stash_file **file, stash_io io, const char *path, bool may_map,
+                                   uint8_t *head, stash_error *err);
 void stash_file_close(stash_file *file);
+
+static inline bool stash_file_is_remote(const stash_file *file)
+{
+    return file->io.backend->is_remote;
+}
 
 /* Fails if the file has been cut, replaced or rewritten. Growing or being touched is no change. */
 stash_status stash_file_check(stash_file *file, stash_error *err);
+
+/* Keeps its handle until it is closed, for a file that its path will not lead to again. */
+stash_status stash_file_hold_open(stash_file *file, stash_error *err);
 
 /* Takes in any growth since it was opened. Only before it is mapped or shared. */
 stash_status stash_file_catch_up(stash_file *file, stash_error *err);
@@ -63,6 +79,8 @@ stash_status stash_file_read(stash_file *file, uint64_t offset, size_t size, voi
                              stash_error *err);
 stash_status stash_file_read_many(const stash_read *reads, size_t count, size_t *failed,
                                   stash_error *err);
+/* Takes a range that the backend has tried once through to its end. */
+stash_status stash_file_finish(const stash_file *file, stash_range range, stash_error *err);
 /* Into an empty buffer, with a NUL after it; checked against the file's size before allocating. */
 stash_status stash_file_load(stash_file *file, uint64_t offset, uint64_t size, stash_buffer *into,
                              stash_error *err);

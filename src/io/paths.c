@@ -1,5 +1,6 @@
 #include "io/paths.h"
 
+#include "base/url.h"
 #include "io/system.h"
 
 #include <stdio.h>
@@ -17,7 +18,8 @@ static const char *join(stash_arena *arena, const char *folder, const char *name
 
 const char *stash_path_join(stash_arena *arena, const char *folder, const char *path)
 {
-    return join(arena, !folder || path[0] == '/' ? "" : folder, path, "");
+    return join(arena, !folder || path[0] == '/' || stash_url_lead(path) > 0 ? "" : folder, path,
+                "");
 }
 
 const char *stash_path_add_suffix(stash_arena *arena, const char *path, const char *suffix)
@@ -46,13 +48,14 @@ stash_text stash_path_stem(const char *path)
 bool stash_path_escapes(stash_text path)
 {
     return path.size == 0 || memchr(path.data, '\0', path.size) || path.data[0] == '/' ||
-           stash_text_is(path, "..") || stash_text_starts(path, "../") ||
-           stash_text_ends(path, "/..") || stash_text_contains(path, "/../");
+           stash_text_contains(path, "://") || stash_text_is(path, "..") ||
+           stash_text_starts(path, "../") || stash_text_ends(path, "/..") ||
+           stash_text_contains(path, "/../");
 }
 
 bool stash_path_is_glob(const char *path)
 {
-    return strpbrk(path, "*?[") != NULL;
+    return strpbrk(path, "*?[") && !stash_url_is_web(path);
 }
 
 static bool add(stash_paths *paths, const char *folder, const char *name, bool is_folder)
@@ -117,7 +120,8 @@ static stash_status match_names(const walk *w, const char *folder, const char *p
     if (failure == 0)
         failure = w->io.backend->list ? w->io.backend->list(w->io.context, where, note_name, &list)
                                       : ENOTSUP;
-    stash_status status = failure == 0 ? STASH_OK : stash_fail_os(w->err, failure, where, "list");
+    stash_status status =
+        failure == 0 ? STASH_OK : stash_io_fail(w->io, failure, where, "list", w->err);
     for (size_t i = 0; status == STASH_OK && i < stash_paths_count(&list.found); i++) {
         const char *path = stash_paths_at(&list.found, i);
         bool is_folder = stash_text_ends(stash_text_of(path), "/");
@@ -146,11 +150,16 @@ static stash_status match_part(const walk *w, const char *folder, const char *pa
     }
     stash_file_info info;
     /* A name that exists is taken literally, so a folder called "run[1]" can hold a glob. */
-    if (w->io.backend->stat(w->io.context, path, &info) == 0)
+    bool is_passed_through = w->io.backend->is_remote && *rest && !stash_path_is_glob(part);
+    int failure = is_passed_through ? 0 : w->io.backend->stat(w->io.context, path, &info);
+    if (failure == 0)
         return *rest ? match(w, path, rest, NULL) : keep(w, path, info.is_folder);
     if (stash_path_is_glob(part))
         return match_names(w, folder, part, *rest ? rest : NULL, !*rest, above);
-    return STASH_OK;
+    /* A server that cannot be reached must not pass for one that lacks the file. */
+    return failure == ENOENT || !w->io.backend->is_remote
+               ? STASH_OK
+               : stash_io_fail(w->io, failure, path, "open", w->err);
 }
 
 static stash_status match(const walk *w, const char *folder, const char *pattern,
@@ -170,9 +179,16 @@ static int compare_paths(const void *a, const void *b)
 stash_status stash_paths_matching(stash_paths *paths, stash_io io, const char *base,
                                   const char *pattern, bool opens_folders, stash_error *err)
 {
-    walk w = {paths, io, opens_folders, err};
-    const char *folder = pattern[0] == '/' ? "/" : base ? base : "";
-    STASH_TRY(match(&w, folder, pattern + strspn(pattern, "/"), NULL));
+    size_t lead = pattern[0] == '/' ? 1 : stash_url_lead(pattern);
+    if (lead > 1)
+        lead += strcspn(pattern + lead, "/");
+    const char *folder = lead > 0 ? stash_arena_copy(&paths->arena, pattern, lead)
+                         : base   ? base
+                                  : "";
+    if (!folder)
+        return stash_fail_memory(err);
+    walk w = {paths, stash_io_at(io, folder), opens_folders, err};
+    STASH_TRY(match(&w, folder, pattern + lead + strspn(pattern + lead, "/"), NULL));
     if (stash_paths_count(paths) > 1)
         qsort(paths->list.data, stash_paths_count(paths), sizeof(const char *), compare_paths);
     return STASH_OK;

@@ -6,7 +6,8 @@
 #include "base/text.h"
 #include "io/backend.h"
 
-/* `path` itself if it is absolute or `folder` is NULL or empty; NULL if memory runs out. */
+/* `path` itself if it is absolute or a URL, or `folder` is NULL or empty; NULL if memory runs out.
+ */
 const char *stash_path_join(stash_arena *arena, const char *folder, const char *path);
 const char *stash_path_add_suffix(stash_arena *arena, const char *path, const char *suffix);
 const char *stash_path_name(const char *path);

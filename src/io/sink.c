@@ -1,6 +1,7 @@
 #include "io/sink.h"
 
 #include "base/checked.h"
+#include "io/local.h"
 
 #define BUFFER_SIZE STASH_MIB
 
@@ -9,7 +10,7 @@ static stash_status opened(stash_sink *sink, int failure, stash_error *err)
     sink->is_open = failure == 0;
     if (failure == 0)
         return STASH_OK;
-    stash_status status = stash_fail_os(err, failure, sink->path, "write");
+    stash_status status = stash_io_fail(sink->io, failure, sink->path, "write", err);
     if (failure == EBUSY)
         stash_error_append(err, " (another writer has it open)");
     return status;
@@ -17,15 +18,18 @@ static stash_status opened(stash_sink *sink, int failure, stash_error *err)
 
 stash_status stash_sink_open(stash_sink *sink, stash_io io, const char *path, stash_error *err)
 {
+    io = stash_io_at(io, path);
     *sink = (stash_sink){.io = io, .path = path};
     if (!io.backend->stage)
-        return stash_fail(err, STASH_UNSUPPORTED, "%s: this backend cannot write", path);
+        return stash_fail(err, STASH_UNSUPPORTED, "%s: files there can be read, but not written",
+                          path);
     return opened(sink, io.backend->stage(io.context, path, &sink->handle), err);
 }
 
 stash_status stash_sink_open_in_place(stash_sink *sink, stash_io io, const char *path,
                                       stash_write_mode mode, stash_error *err)
 {
+    io = stash_io_at(io, path);
     *sink = (stash_sink){.io = io, .path = path};
     if (!io.backend->extend)
         return stash_fail(err, STASH_UNSUPPORTED, "%s: this backend cannot add to a file", path);
@@ -43,15 +47,23 @@ stash_status stash_sink_open_in_place(stash_sink *sink, stash_io io, const char 
     return status;
 }
 
+static bool is_spooled(const stash_sink *sink)
+{
+    return sink->io.backend->is_remote && !sink->is_streamed;
+}
+
 static stash_status write_at(stash_sink *sink, uint64_t offset, const uint8_t *data, size_t size,
                              stash_error *err)
 {
     sink->high_water = stash_max(sink->high_water, offset + size);
+    if (is_spooled(sink) && size > 0)
+        return stash_spool_write(&sink->spool, offset, data, size, sink->path, err);
     for (size_t done = 0; done < size;) {
         int64_t written = sink->io.backend->write(sink->io.context, sink->handle, offset + done,
                                                   data + done, size - done);
         if (written <= 0)
-            return stash_fail_os(err, written < 0 ? (int)-written : ENOSPC, sink->path, "write");
+            return stash_io_fail(sink->io, written < 0 ? (int)-written : ENOSPC, sink->path,
+                                 "write", err);
         done += (size_t)written;
     }
     return STASH_OK;
@@ -108,24 +120,52 @@ void stash_sink_rewind(stash_sink *sink, uint64_t size)
     sink->size = size;
 }
 
+stash_status stash_sink_local_path(stash_sink *sink, const char **path, stash_error *err)
+{
+    if (is_spooled(sink))
+        STASH_TRY(stash_spool_open(&sink->spool, sink->path, err));
+    *path = sink->io.backend == stash_backend_local() ? stash_local_staged_path(sink->handle)
+                                                      : sink->spool.path;
+    return STASH_OK;
+}
+
+/* Hands the backend whatever it has not yet had. */
+static stash_status deliver(stash_sink *sink, stash_error *err)
+{
+    if (!is_spooled(sink) || !sink->spool.path) {
+        sink->is_streamed = true;
+        return stash_sink_flush(sink, err);
+    }
+    STASH_TRY(stash_sink_flush(sink, err));
+    stash_file *spooled;
+    STASH_TRY(stash_spool_reopen(&sink->spool, &spooled, err));
+    /* libhdf5 writes to the spool by itself. */
+    uint64_t size = sink->high_water > sink->size ? sink->size : spooled->size;
+    sink->is_streamed = true;
+    sink->size = sink->high_water = 0;
+    stash_status status = stash_sink_copy(sink, spooled, 0, size, err);
+    stash_file_close(spooled);
+    return status == STASH_OK ? stash_sink_flush(sink, err) : status;
+}
+
 stash_status stash_sink_sync(stash_sink *sink, stash_error *err)
 {
-    STASH_TRY(stash_sink_flush(sink, err));
+    STASH_TRY(deliver(sink, err));
     int failure = sink->io.backend->sync(sink->io.context, sink->handle);
-    return failure == 0 ? STASH_OK : stash_fail_os(err, failure, sink->path, "commit");
+    return failure == 0 ? STASH_OK : stash_io_fail(sink->io, failure, sink->path, "commit", err);
 }
 
 stash_status stash_sink_publish_quickly(stash_sink *sink, stash_error *err)
 {
-    STASH_TRY(stash_sink_flush(sink, err));
+    STASH_TRY(deliver(sink, err));
     int failure = sink->io.backend->publish(sink->io.context, sink->handle, true);
-    return failure == 0 ? STASH_OK : stash_fail_os(err, failure, sink->path, "write");
+    return failure == 0 ? STASH_OK : stash_io_fail(sink->io, failure, sink->path, "write", err);
 }
 
 stash_status stash_sink_publish(stash_sink *sink, bool replace, stash_error *err)
 {
     const stash_backend *backend = sink->io.backend;
-    STASH_TRY(stash_sink_flush(sink, err));
+    STASH_TRY(deliver(sink, err));
     int failure = 0;
     if (sink->high_water > sink->size)
         failure = backend->truncate(sink->io.context, sink->handle, sink->size);
@@ -134,13 +174,14 @@ stash_status stash_sink_publish(stash_sink *sink, bool replace, stash_error *err
         failure = backend->sync(sink->io.context, sink->handle);
     if (failure == 0)
         failure = backend->publish(sink->io.context, sink->handle, replace);
-    return failure == 0 ? STASH_OK : stash_fail_os(err, failure, sink->path, "commit");
+    return failure == 0 ? STASH_OK : stash_io_fail(sink->io, failure, sink->path, "commit", err);
 }
 
 void stash_sink_close(stash_sink *sink)
 {
     if (sink->is_open)
         sink->io.backend->discard(sink->io.context, sink->handle);
+    stash_spool_close(&sink->spool);
     stash_buffer_free(&sink->pending);
     *sink = (stash_sink){0};
 }

@@ -3,6 +3,7 @@
 #define STASH_IO_SINK_H
 
 #include "io/file.h"
+#include "io/spool.h"
 
 /* Zero is a closed sink. */
 typedef struct stash_sink {
@@ -13,6 +14,10 @@ typedef struct stash_sink {
     uint64_t size;       /* of the content; its end is still in `pending` */
     uint64_t high_water; /* of the staged file, which is longer after a rewind */
     stash_buffer pending;
+    /* A remote file goes to a local one, made when first needed, and is sent when published; unless
+     * its writer sets this, and so promises never to patch or rewind what has been flushed. */
+    bool is_streamed;
+    stash_spool spool;
 } stash_sink;
 
 stash_status stash_sink_open(stash_sink *sink, stash_io io, const char *path, stash_error *err);
@@ -29,6 +34,9 @@ stash_status stash_sink_patch(stash_sink *sink, uint64_t offset, const void *dat
 /* Forgets everything from `size` on. */
 void stash_sink_rewind(stash_sink *sink, uint64_t size);
 stash_status stash_sink_flush(stash_sink *sink, stash_error *err);
+/* Where its flushed bytes are, for a library that takes only paths; NULL if they are elsewhere. */
+stash_status stash_sink_local_path(stash_sink *sink, const char **path, stash_error *err);
+/* A remote file is sent, and can then only be added to. */
 stash_status stash_sink_sync(stash_sink *sink, stash_error *err);
 /* Replaces the target without a sync: whole after a kill, but not after a power cut. */
 stash_status stash_sink_publish_quickly(stash_sink *sink, stash_error *err);

@@ -1,8 +1,12 @@
 import os
 from pathlib import Path
 
+import loopback
 import pytest
 from hypothesis import HealthCheck, settings
+from servers import nginx, s3, s3_proxy, seaweedfs, web, web_proxy  # noqa: F401
+
+loopback.isolate_from_aws()
 
 settings.register_profile(
     "seeded",

@@ -8,13 +8,16 @@ import dataclasses
 import importlib
 import os
 import pathlib
+import sys
 import urllib.parse
 from collections.abc import Iterator
 from typing import IO, Any, Self, TypeAlias
 
 import numpy as np
 
+from arraystash._bridge import file_system_class
 from arraystash._errors import UnsupportedError
+from arraystash._remote import NATIVE_SCHEMES, scheme_of
 from arraystash._sources import Path
 
 NumpyArray: TypeAlias = np.ndarray[Any, Any]
@@ -38,11 +41,27 @@ def is_url(path: object) -> bool:
     return bool(parts.scheme and parts.netloc)
 
 
+def is_left_to_lhotse(url: str, has_options: bool) -> bool:
+    """Whether only lhotse knows this scheme, or has been told how to reach the server."""
+    if has_options:
+        return False
+    smart_open = getattr(sys.modules.get("lhotse.utils"), "SmartOpen", None)
+    backends = "AIS_ENDPOINT", "LHOTSE_IO_BACKEND", "LHOTSE_MSC_OVERRIDE_PROTOCOLS"
+    if getattr(smart_open, "transport_params", None) or any(map(os.environ.get, backends)):
+        return True
+    if scheme_of(url) not in NATIVE_SCHEMES:
+        try:
+            file_system_class(url)
+        except ImportError:
+            return True
+    return False
+
+
 def for_url(name: str, url: object) -> Any:
     """lhotse's own class, which knows its URL schemes."""
     module = from_lhotse("features.io")
     if module is None:
-        raise UnsupportedError(f"{url}: URLs are left to lhotse, which is not installed")
+        raise UnsupportedError(f"{url}: this URL is left to lhotse, which is not installed")
     return getattr(module, name)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from arraystash import _arrays, _native
 from arraystash._reader import encode_key, lilcom_mode, thread_count
+from arraystash._remote import StorageOptions
 from arraystash._sources import Path
 from arraystash.compat.lhotse._base import (
     CHUNKY_FORMAT_CHUNK_SIZE,
@@ -17,11 +18,13 @@ from arraystash.compat.lhotse._base import (
     FileIO,
     NumpyArray,
     for_url,
+    is_left_to_lhotse,
 )
 
 
 def _load(reader: _Reader, key: Any, start: int, stop: int | None) -> NumpyArray:
-    address = reader._type, reader._path, key, reader._lilcom
+    remote = reader._storage and reader._storage.open([reader._path])
+    address = reader._type, reader._path, key, reader._lilcom, remote
     options = None, 0, None, None, None, thread_count(None)
     array: NumpyArray = _arrays.wrap_numpy(*_native.storage_read(address, start, stop, options))
     return array
@@ -46,6 +49,8 @@ class _Reader(FeaturesReader):
     def _open(self, path: Path, options: dict[str, Any]) -> None:
         self._path = os.fsencode(path)
         self._lilcom = lilcom_mode(options.get("lilcom", "auto"))
+        given = options.get("storage_options")
+        self._storage = StorageOptions(given) if given or b"://" in self._path else None
 
     def _read(self, key: Any, start: int, stop: int | None) -> NumpyArray:
         caching = sys.modules.get("lhotse.caching")
@@ -70,7 +75,7 @@ class _FilesReader(_StoredReader):
     def __init__(self, storage_path: Path, *args: Any, **kwargs: Any) -> None:
         super().__init__(storage_path, **kwargs)
         self.io = FileIO(storage_path)
-        if self.io.is_url:
+        if self.io.is_url and is_left_to_lhotse(self.io.storage_path, "storage_options" in kwargs):
             self.read = for_url(self._stock_name, storage_path)(storage_path).read  # type: ignore[method-assign]
 
 

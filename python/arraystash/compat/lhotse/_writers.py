@@ -16,6 +16,7 @@ import arraystash
 from arraystash import _arrays, _native
 from arraystash._arrays import Described
 from arraystash._reader import encode_key
+from arraystash._remote import StorageOptions, scheme_of, shown
 from arraystash._sources import Path
 from arraystash.compat import lilcom
 from arraystash.compat.lhotse._base import (
@@ -24,6 +25,7 @@ from arraystash.compat.lhotse._base import (
     FileIO,
     NumpyArray,
     for_url,
+    is_left_to_lhotse,
 )
 
 _MODES = {"x": 0, "w-": 0, "w": 1, "a": 2, "r+": 2}
@@ -53,6 +55,8 @@ class _FilesWriter(FeaturesWriter):
 
     def __init__(self, storage_path: Path, *args: Any, **kwargs: Any) -> None:
         self.io = FileIO(storage_path)
+        self._has_options = "storage_options" in kwargs
+        self._storage = StorageOptions(kwargs.get("storage_options"))
 
     @property
     def storage_path(self) -> str:
@@ -60,11 +64,15 @@ class _FilesWriter(FeaturesWriter):
 
     def write(self, key: str, value: NumpyArray) -> str:
         path = self.storage_path
-        if self.io.is_url:
+        is_web = self.io.is_url and scheme_of(path) in ("http", "https")
+        if is_web or (self.io.is_url and is_left_to_lhotse(path, self._has_options)):
             stock = for_url(self._stock_name, path)(path, tick_power=self.tick_power)
             return str(stock.write(key, np.array(value)))
         folder = os.fsencode(path or ".")
-        writer, _ = _native.storage_writer_open(self._type, folder, 1, self.tick_power, 0, 0)
+        remote = self._storage.open([folder]) if self.io.is_url else None
+        writer, _ = _native.storage_writer_open(
+            self._type, folder, 1, self.tick_power, 0, 0, remote
+        )
         return _native.storage_writer_put(writer, encode_key(key), _describe(self._type, value))
 
 
@@ -78,7 +86,7 @@ class LilcomFilesWriter(_FilesWriter):
     _stock_name = "LilcomFilesWriter"
 
     def __init__(self, storage_path: Path, tick_power: int = -5, *args: Any, **kwargs: Any) -> None:
-        super().__init__(storage_path)
+        super().__init__(storage_path, **kwargs)
         self.tick_power = tick_power
 
 
@@ -98,7 +106,7 @@ class _ArchiveWriter(FeaturesWriter):
         number = _mode_number(mode)
         name = os.fsencode(path if "://" in os.fspath(path) else pathlib.Path(path))
         self._handle, name = _native.storage_writer_open(
-            self._type, name, number, tick_power, chunk_size, method
+            self._type, name, number, tick_power, chunk_size, method, None
         )
         self.storage_path_ = pathlib.Path(os.fsdecode(name))
         self.tick_power = tick_power
@@ -202,6 +210,11 @@ class StashWriter(FeaturesWriter):
         *args: Any,
         **kwargs: Any,
     ) -> None:
+        if scheme_of(os.fspath(storage_path)):
+            raise arraystash.UnsupportedError(
+                f"{shown(os.fsencode(storage_path))}: this writer keeps each array as it comes, "
+                "which object storage cannot; use arraystash.create, or convert a local file"
+            )
         self.storage_path_ = pathlib.Path(os.fspath(storage_path).removesuffix(".stash") + ".stash")
         self.tick_power = tick_power
         max_error = None if tick_power is None else 2.0 ** (tick_power - 1)

@@ -1,0 +1,178 @@
+"""What the library calls back for: botocore's credentials, and fsspec's file systems."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+import hashlib
+import importlib
+import os
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
+
+_ERRORS = {
+    FileNotFoundError: errno.ENOENT,
+    FileExistsError: errno.EEXIST,
+    PermissionError: errno.EACCES,
+    TimeoutError: errno.ETIMEDOUT,
+    ImportError: errno.ENOTSUP,
+    NotImplementedError: errno.ENOTSUP,
+}
+# What file systems call the things that change when a file is replaced.
+_VERSIONS = ("generation", "ETag", "etag", "blob_id", "sha", "md5Hash", "ino")
+_VERSIONS_BY_TIME = ("mtime", "LastModified", "last_modified", "Last-Modified", "created")
+
+# By process, profile and environment: when botocore's chain was last run, and what it gave.
+_chains: dict[tuple[object, ...], tuple[float, Any]] = {}
+_chain_locks: dict[int, threading.Lock] = {}
+
+
+def _run_chain(profile: str | None) -> Any:
+    try:
+        session = importlib.import_module("botocore.session")
+    except ImportError:
+        return None
+    variables = sorted(pair for pair in os.environ.items() if pair[0].startswith(("AWS_", "HOME")))
+    key = os.getpid(), profile, *variables
+    with _chain_locks.setdefault(os.getpid(), threading.Lock()):
+        when, found = _chains.get(key, (None, None))
+        if when is None or (found is None and time.monotonic() - when > 300):
+            found = session.Session(
+                profile=None if profile == "default" else profile
+            ).get_credentials()
+            _chains[key] = time.monotonic(), found
+    return found
+
+
+def file_system_class(url: str) -> Any:
+    scheme = url.partition("://")[0]
+    try:
+        fsspec = importlib.import_module("fsspec")
+    except ImportError:
+        raise ImportError(f"{scheme}:// needs fsspec: pip install fsspec") from None
+    try:
+        return fsspec.get_filesystem_class(scheme)
+    except ValueError:
+        raise ImportError(f"fsspec knows no {scheme}://") from None
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for inner in value.values():
+            yield from _texts_in(inner)
+    elif isinstance(value, str) and len(value) > 3:
+        yield value
+
+
+@dataclasses.dataclass
+class _Upload:
+    url: bytes
+    spool: IO[bytes]
+
+    def __del__(self) -> None:
+        self.spool.close()
+
+
+@dataclasses.dataclass
+class Bridge:
+    """The methods that python/native/remote.c calls."""
+
+    options: Mapping[str, Mapping[str, Any]] = dataclasses.field(repr=False)  # by scheme
+
+    def _find(self, url: bytes) -> tuple[Any, str]:
+        """fsspec keeps the instances, and makes them anew after a fork."""
+        text = os.fsdecode(url)
+        file_system_class(text)
+        options = self.options.get(text.partition("://")[0], {})
+        found: tuple[Any, str] = sys.modules["fsspec"].core.url_to_fs(text, **options)
+        return found
+
+    def explain(self, error: Exception) -> tuple[int, bytes]:
+        number = next((n for kind, n in _ERRORS.items() if isinstance(error, kind)), errno.EIO)
+        if isinstance(error, OSError) and error.errno in (errno.ESTALE, errno.ENOSPC):
+            number = error.errno
+        reason = f"{type(error).__name__}: {error}"
+        for text in _texts_in(self.options):
+            reason = reason.replace(text, "...")
+        return number, reason.replace("\0", "").encode(errors="replace")
+
+    def find_credentials(self, profile: str | None) -> tuple[str, str, str]:
+        found = _run_chain(profile)
+        # The library reads the files itself, and so sees when the keys there are renewed.
+        if found is None or found.method in ("shared-credentials-file", "config-file"):
+            return "", "", ""
+        frozen = found.get_frozen_credentials()
+        return frozen.access_key, frozen.secret_key, frozen.token or ""
+
+    def stat(self, url: bytes) -> tuple[int, int, bool]:
+        system, path = self._find(url)
+        system.invalidate_cache(path)
+        info = system.info(path)
+        is_folder = info["type"] == "directory"
+        if not is_folder and info.get("size") is None:
+            raise NotImplementedError("the file system does not tell its size")
+        size = 0 if is_folder else info["size"]
+        marks = [str(info.get(name)) for name in (*_VERSIONS, *_VERSIONS_BY_TIME)]
+        digest = hashlib.blake2b(ascii((path, size, marks)).encode(), digest_size=8)
+        return size, int.from_bytes(digest.digest()), is_folder
+
+    def read(self, ranges: list[tuple[bytes, int, int, int]]) -> list[bytes]:
+        """Takes (url, identity, start, stop), with those of each file together."""
+        by_file: dict[tuple[bytes, int], list[tuple[int, int]]] = {}
+        for url, identity, start, stop in ranges:
+            by_file.setdefault((url, identity), []).append((start, stop))
+        parts: list[bytes] = []
+        for (url, identity), spans in by_file.items():
+            system, path = self._find(url)
+            starts, stops = map(list, zip(*spans, strict=True))
+            found = system.cat_ranges([path] * len(spans), starts, stops)
+            # fsspec has no conditional read, but a file that is the same afterwards was not mixed.
+            if self.stat(url)[1] != identity:
+                raise OSError(errno.ESTALE, "replaced")
+            for part in found:
+                if isinstance(part, BaseException):
+                    raise part
+                parts.append(bytes(part))
+        return parts
+
+    def names(self, url: bytes) -> list[tuple[bytes, bool]]:
+        system, path = self._find(url)
+        system.invalidate_cache(path)
+        named = ((info["name"].rstrip("/"), info["type"]) for info in system.ls(path, detail=True))
+        return [
+            (os.fsencode(name.rpartition("/")[2]), kind == "directory")
+            for name, kind in named
+            if name.strip("/") != path.strip("/")
+        ]
+
+    def stage(self, url: bytes) -> _Upload:
+        """Many file systems show a file from its first write, so none is begun before the end."""
+        self._find(url)
+        return _Upload(url, tempfile.TemporaryFile(buffering=0))
+
+    def write(self, upload: _Upload, offset: int, data: bytes) -> None:
+        done = 0
+        while done < len(data):
+            done += os.pwrite(upload.spool.fileno(), memoryview(data)[done:], offset + done)
+
+    def publish(self, upload: _Upload, replaces: bool) -> None:
+        system, path = self._find(upload.url)
+        system.invalidate_cache(path)
+        if not replaces and system.exists(path):
+            raise FileExistsError("it exists")
+        system.put_file(f"/proc/self/fd/{upload.spool.fileno()}", path)
+
+    def remove(self, url: bytes) -> None:
+        system, path = self._find(url)
+        if system.exists(path):
+            system.rm_file(path)
+
+    def make_folder(self, url: bytes) -> None:
+        system, path = self._find(url)
+        with contextlib.suppress(FileExistsError):
+            system.makedirs(path, exist_ok=True)

@@ -1,0 +1,144 @@
+"""storage_options, and keeping their secrets out of pickles."""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from arraystash import _native
+from arraystash._bridge import Bridge
+from arraystash._errors import Error
+
+NATIVE_SCHEMES = frozenset({"http", "https", "s3", "s3a"})
+# Any other text may be a secret. Numbers and switches are not.
+_HARMLESS = re.compile(
+    r"(aws_)?(endpoint(_url)?|region(_name)?|profile)|addressing_style|ca_bundle|verify|timeout"
+    r"|retries|connections|part_size|anon|project|account_name|host|port|revision|repo_type"
+)
+_PASSWORD = re.compile(rb"(?i)^(https?://)[^/?]*@|^([^/]*://)[^/:]*:[^/]*@")
+_QUERY = re.compile(rb"(?is)^(https?://[^?]*)\?.*")
+_HARMLESS_QUERY = re.compile(rb"[^?]*(\?((download|raw|dl|alt|versionId)(=[^&]*)?(&|$))*)?")
+_GROUPS = "client_kwargs", "config_kwargs"
+
+# What has been left out of pickles, by the ticket that stands for it there. A forked child has it.
+_left_out: dict[str, Any] = {}
+
+
+def _leave_out(secret: object) -> str:
+    known = (ticket for ticket, kept in list(_left_out.items()) if kept == secret)
+    ticket = next(known, None) or secrets.token_hex(16)
+    _left_out[ticket] = secret
+    return ticket
+
+
+def scheme_of(path: str | bytes | None) -> str | None:
+    found = re.match(r"([A-Za-z][A-Za-z0-9+-]*)://", os.fsdecode(path or ""))
+    return found[1].lower() if found else None
+
+
+def shown(path: bytes) -> str:
+    """Without a URL's password or query."""
+    return os.fsdecode(_QUERY.sub(rb"\1", _PASSWORD.sub(rb"\1\2", path)))
+
+
+class _SecretUrl(bytes):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _recall_url, (_leave_out(bytes(self)), shown(self))
+
+    def __repr__(self) -> str:
+        return repr(shown(self))
+
+
+def _recall_url(ticket: str, public: str) -> bytes:
+    if ticket not in _left_out:
+        raise Error(
+            f"{public}: the URL's query or password is never pickled; open it in this process, "
+            "or start the process by fork"
+        )
+    return _SecretUrl(_left_out[ticket])
+
+
+def guarded(url: bytes) -> bytes:
+    is_web = scheme_of(url) in ("http", "https")
+    has_secret = _PASSWORD.match(url) or (is_web and not _HARMLESS_QUERY.fullmatch(url))
+    return _SecretUrl(url) if has_secret else url
+
+
+def _harmless(options: Mapping[str, Any]) -> dict[str, Any]:
+    kept: dict[str, Any] = {}
+    for name, value in options.items():
+        if isinstance(value, Mapping):
+            if name != "headers" and (inner := _harmless(value)):
+                kept[name] = inner
+        elif value is None or isinstance(value, (bool, int, float)):
+            kept[name] = value
+        elif isinstance(value, (str, os.PathLike)) and _HARMLESS.fullmatch(name):
+            kept[name] = shown(os.fsencode(value))
+    return kept
+
+
+def _native_pairs(options: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+    """s3fs and boto3 nest some of these, and call the bundle `verify`."""
+    for name, value in options.items():
+        if value is None or (name == "verify" and value is True):
+            continue
+        if name == "verify" and value is False:
+            raise ValueError("TLS is always verified; give the server's certificate as ca_bundle")
+        if name == "headers" and isinstance(value, Mapping):
+            yield from (("header", f"{field}: {text}") for field, text in value.items())
+        elif name in (*_GROUPS, *NATIVE_SCHEMES) and isinstance(value, Mapping):
+            yield from _native_pairs(value)
+        else:
+            yield "ca_bundle" if name == "verify" else name, value
+
+
+def _encode(name: str, value: object) -> bytes:
+    if isinstance(value, (bool, int, float)):
+        value = str(value).lower()
+    if not isinstance(value, (str, os.PathLike)):
+        raise TypeError(f"the storage option {name!r} cannot be a {type(value).__name__}")
+    return os.fsencode(f"{name}={os.fspath(value)}")
+
+
+class StorageOptions:
+    """Options for the URLs in a call. A mapping under a scheme's name is for that scheme alone."""
+
+    def __init__(self, options: Mapping[str, Any] | None = None) -> None:
+        if not isinstance(options, Mapping | None):
+            raise TypeError(f"storage_options must be a mapping, not {type(options).__name__}")
+        self._options = dict(options or {})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        harmless = _harmless(self._options)
+        return _recall_options, (
+            None if harmless == self._options else _leave_out(self._options),
+            harmless,
+        )
+
+    def open(self, paths: Iterable[bytes | None]) -> object:
+        """A stash_remote. Options with no scheme go to those of the paths, or else to S3."""
+        if not self._options:
+            return _native.remote_open((), Bridge({}))
+        schemes = {scheme for path in paths if (scheme := scheme_of(path))}
+        foreign = schemes - NATIVE_SCHEMES
+        others = {
+            name: value
+            for name, value in self._options.items()
+            if isinstance(value, Mapping)
+            and name not in ("headers", "token", *NATIVE_SCHEMES)
+            and not name.endswith(("_kwargs", "_options"))
+        }
+        ours = {name: value for name, value in self._options.items() if name not in others}
+        flat = {name: value for name, value in ours.items() if name not in NATIVE_SCHEMES}
+        if foreign and foreign == schemes:
+            ours = {name: value for name, value in ours.items() if name not in flat}
+        others |= {scheme: {**flat, **others.get(scheme, {})} for scheme in foreign}
+        encoded = tuple(_encode(*pair) for pair in _native_pairs(ours))
+        return _native.remote_open(encoded, Bridge(others))
+
+
+def _recall_options(ticket: str | None, harmless: dict[str, Any]) -> StorageOptions:
+    return StorageOptions(_left_out.get(ticket or "", harmless))

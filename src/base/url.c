@@ -1,0 +1,87 @@
+#include "base/url.h"
+
+static bool is_letter(char c)
+{
+    return (c | 0x20) >= 'a' && (c | 0x20) <= 'z';
+}
+
+static bool is_in_scheme(char c)
+{
+    return is_letter(c) || stash_is_digit(c) || c == '+' || c == '-';
+}
+
+size_t stash_url_lead(const char *path)
+{
+    size_t size = 0;
+    while (is_in_scheme(path[size]))
+        size++;
+    return is_letter(path[0]) && strncmp(path + size, "://", 3) == 0 ? size + 3 : 0;
+}
+
+static bool has_lead(const char *path, const char *lead)
+{
+    return stash_text_starts_nocase((stash_text){path, stash_url_lead(path)}, lead);
+}
+
+bool stash_url_is_web(const char *path)
+{
+    return has_lead(path, "http://") || has_lead(path, "https://");
+}
+
+bool stash_url_is_s3(const char *path)
+{
+    return has_lead(path, "s3://") || has_lead(path, "s3a://");
+}
+
+static void cut(char *from, const char *to)
+{
+    memmove(from, to, strlen(to) + 1);
+}
+
+static void hide(char *url, size_t size)
+{
+    char *host = url + stash_url_lead(url);
+    char *end = url + size;
+    bool is_web = stash_url_is_web(url);
+    char *query = is_web ? memchr(host, '?', (size_t)(end - host)) : NULL;
+    if (query)
+        cut(query, end);
+    size_t user = stash_min(strcspn(host, "/"), (size_t)((query ? query : end) - host));
+    while (user > 0 && host[user - 1] != '@')
+        user--;
+    /* In Azure's "container@account", it is no user. */
+    if (is_web || memchr(host, ':', user))
+        cut(host, host + user);
+}
+
+void stash_url_hide_secrets(char *path)
+{
+    if (stash_url_lead(path) > 0)
+        hide(path, strlen(path));
+}
+
+void stash_url_hide_secrets_in(char *message)
+{
+    for (char *mark = message; (mark = strstr(mark, "://")) != NULL; mark += 3) {
+        char *url = mark;
+        while (url > message && is_in_scheme(url[-1]))
+            url--;
+        size_t size = strcspn(url, " ");
+        while (strchr(":,;)\"'", url[size - 1]))
+            size--;
+        if (stash_url_lead(url) > 0)
+            hide(url, size);
+    }
+}
+
+void stash_url_encode(stash_buffer *out, stash_text text, const char *kept)
+{
+    for (const char *at = text.data; at < text.data + text.size; at++) {
+        if (is_letter(*at) || stash_is_digit(*at) ||
+            (*at && (strchr("-._~", *at) || strchr(kept, *at))))
+            stash_buffer_append(out, at, 1);
+        else
+            stash_buffer_print(out, "%%%02X", (uint8_t)*at);
+    }
+    stash_buffer_print(out, "%s", "");
+}

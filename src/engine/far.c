@@ -1,0 +1,183 @@
+#include "engine/far.h"
+
+#include "engine/store.h"
+#include "io/cache.h"
+#include "io/far.h"
+#include "io/remote.h"
+
+#define WAVE_BYTES (STASH_CACHE_BYTES * 3 / 8)
+/* A larger chunk is read in order, which brings its own read-ahead; or only in part. */
+#define MOST_WHOLE (4 * STASH_MIB)
+
+stash_status stash_far_run(const stash_catalog *catalog, const stash_run *watched,
+                           stash_chore chore, void *context, size_t count, stash_error *err)
+{
+    stash_run run = watched ? *watched : (stash_run){0};
+    run.threads = catalog->has_read_function ? 1 : stash_remote_connections(catalog->io.remote);
+    return stash_crew_run(&run, catalog->io.remote, chore, context, count, err);
+}
+
+typedef struct locating {
+    stash_catalog *catalog;
+    stash_item *items;
+    stash_want want;
+    stash_arena arenas[STASH_MOST_IN_CREW];
+} locating;
+
+static void free_arenas(void *job)
+{
+    for (size_t i = 0; i < STASH_MOST_IN_CREW; i++)
+        stash_arena_free(&((locating *)job)->arenas[i]);
+    stash_free(job);
+}
+
+static stash_status locate_one(void *context, size_t index, unsigned member, stash_error *err)
+{
+    locating *job = context;
+    return stash_locate(job->catalog, &job->items[index], 1, job->want, &job->arenas[member], err);
+}
+
+stash_status stash_locate_far(stash_catalog *catalog, stash_item *items, size_t count,
+                              stash_want want, stash_arena *arena, stash_error *err)
+{
+    locating *job = stash_alloc(1, sizeof *job);
+    if (job)
+        *job = (locating){catalog, items, want};
+    if (!job || !stash_arena_defer(arena, free_arenas, job))
+        return stash_fail_memory(err);
+    return stash_far_run(catalog, NULL, locate_one, job, count, err);
+}
+
+bool stash_store_is_remote(const stash_store *store)
+{
+    return stash_catalog_is_far(store->catalog);
+}
+
+typedef struct indexing {
+    const stash_store *store;
+    const char *const *keys;
+    const size_t *sizes;
+    int64_t *positions;
+} indexing;
+
+static stash_status index_one(void *context, size_t index, unsigned member, stash_error *err)
+{
+    const indexing *job = context;
+    return stash_store_index(job->store, job->keys[index], job->sizes[index],
+                             &job->positions[index], err);
+}
+
+stash_status stash_store_index_many(const stash_store *store, const char *const *keys,
+                                    const size_t *sizes, size_t count, int64_t *positions,
+                                    stash_error *err)
+{
+    indexing job = {store, keys, sizes, NULL};
+    job.positions = positions;
+    return stash_far_run(store->catalog, NULL, index_one, &job, count, err);
+}
+
+static stash_read whole_chunk(const stash_chunk *chunk)
+{
+    return (stash_read){chunk->file, chunk->offset,
+                        chunk->stored_size <= MOST_WHOLE ? chunk->stored_size : 0};
+}
+
+stash_status stash_warm_unchecked(const stash_plan *plan, stash_error *err)
+{
+    stash_read *reads = stash_alloc_zeroed(plan->binding_count, sizeof *reads);
+    if (!reads)
+        return stash_fail_memory(err);
+    size_t count = 0;
+    for (size_t bytes = 0; count < plan->binding_count && bytes < WAVE_BYTES; count++) {
+        const stash_chunk *chunk = &plan->bindings[count].item->stored.chunk;
+        reads[count] = whole_chunk(chunk);
+        if (!chunk->checked || atomic_load(chunk->checked) == atomic_load(&chunk->file->stamp))
+            reads[count].size = 0;
+        bytes += reads[count].size;
+    }
+    size_t failed;
+    stash_status status = stash_far_warm(reads, count, &failed, err);
+    stash_free(reads);
+    return status == STASH_OK ? status : stash_item_blame(plan->bindings[failed].item, status, err);
+}
+
+typedef struct wave {
+    stash_buffer pieces;
+    uint64_t bytes; /* decoded, which is seldom fewer than stored */
+    stash_read *reads;
+} wave;
+
+/* Finding blocks may itself take reads, of a table. Damage is left for the route to report. */
+static stash_status find_bytes(void *context, size_t index, unsigned member, stash_error *err)
+{
+    const wave *w = context;
+    const stash_piece *piece = (const stash_piece *)w->pieces.data + index;
+    const stash_stored *stored = &piece->binding->item->stored;
+    stash_codec codec = stored->chunk.codec;
+    w->reads[index] = (stash_read){stored->chunk.file};
+    if (codec == STASH_CODEC_MEMORY || codec == STASH_CODEC_FOREIGN)
+        return STASH_OK;
+    if (codec != STASH_CODEC_LILCOM && codec != STASH_CODEC_CHUNKS) {
+        w->reads[index] = whole_chunk(&stored->chunk);
+        return STASH_OK;
+    }
+    uint64_t step = stored->chunks ? stored->chunks->rows : stored->block_rows;
+    stash_block first;
+    stash_block last;
+    stash_status status = stash_block_at(stored, piece->row / step, &first, err);
+    if (status == STASH_OK)
+        status = stash_block_at(stored, (piece->row + piece->rows - 1) / step, &last, err);
+    /* HDF5 may scatter an array's blobs. */
+    if (status == STASH_OK && last.offset >= first.offset &&
+        last.offset - first.offset <= 2 * (piece->rows + step) * piece->binding->row_stride)
+        w->reads[index] =
+            (stash_read){stored->chunk.file, first.offset, last.offset + last.size - first.offset};
+    return status == STASH_CORRUPT ? STASH_OK : stash_item_blame(piece->binding->item, status, err);
+}
+
+static stash_status run_wave(wave *w, stash_route route, const stash_request *request,
+                             stash_error *err)
+{
+    stash_piece *pieces = (stash_piece *)w->pieces.data;
+    size_t count = w->pieces.size / sizeof *pieces;
+    size_t failed;
+    w->reads = w->pieces.failed ? NULL : stash_alloc(count, sizeof *w->reads);
+    stash_status status =
+        w->reads ? stash_far_run(request->catalog, &request->run, find_bytes, w, count, err)
+                 : stash_fail_memory(err);
+    if (status == STASH_OK && (status = stash_far_warm(w->reads, count, &failed, err)) != STASH_OK)
+        stash_item_blame(pieces[failed].binding->item, status, err);
+    stash_free(w->reads);
+    w->pieces.size = w->bytes = 0;
+    return status == STASH_OK ? route(request, pieces, count, err) : status;
+}
+
+stash_status stash_route_far(stash_route route, const stash_request *request,
+                             const stash_piece *pieces, size_t count, stash_error *err)
+{
+    wave w = {0};
+    stash_status status = STASH_OK;
+    for (size_t i = 0; status == STASH_OK && i < count; i++) {
+        const stash_binding *binding = pieces[i].binding;
+        uint64_t block = binding->item->stored.block_rows;
+        uint64_t stride = stash_max(1, binding->row_stride);
+        uint64_t step =
+            block > 0 ? stash_divide_up(WAVE_BYTES / 4 / stride + 1, block) * block : UINT64_MAX;
+        for (stash_piece rest = pieces[i]; status == STASH_OK && rest.rows > 0;) {
+            stash_piece part = rest;
+            part.rows = stash_min(rest.rows, step - rest.row % step);
+            stash_buffer_append(&w.pieces, &part, sizeof part);
+            w.bytes += stash_max(part.rows * stride,
+                                 block > 0 ? block * stride
+                                           : whole_chunk(&binding->item->stored.chunk).size) +
+                       STASH_TILE;
+            rest.row += part.rows;
+            rest.rows -= part.rows;
+            rest.out += part.rows * binding->out_row_size;
+            if (w.bytes >= WAVE_BYTES || (rest.rows == 0 && i + 1 == count))
+                status = run_wave(&w, route, request, err);
+        }
+    }
+    stash_buffer_free(&w.pieces);
+    return status;
+}

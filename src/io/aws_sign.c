@@ -1,0 +1,154 @@
+/* Signature version 4. libcurl has one too, but its releases disagree on how paths and queries are
+ * encoded, and before 8.19 it signs some queries wrongly. */
+#include "io/aws.h"
+
+#ifdef STASH_HAVE_NETWORK
+
+#include "base/url.h"
+
+/* The later interface takes locks, which a fork on another thread would leave held. */
+#define OPENSSL_SUPPRESS_DEPRECATED
+#include <openssl/sha.h>
+#include <stdio.h>
+#include <time.h>
+
+typedef struct digest {
+    uint8_t bytes[SHA256_DIGEST_LENGTH];
+} digest;
+
+typedef struct hex {
+    char text[2 * SHA256_DIGEST_LENGTH + 1];
+} hex;
+
+static digest hash(const void *first, size_t first_size, const void *second, size_t second_size)
+{
+    SHA256_CTX state;
+    digest made;
+    SHA256_Init(&state);
+    SHA256_Update(&state, first, first_size);
+    SHA256_Update(&state, second, second_size);
+    SHA256_Final(made.bytes, &state);
+    return made;
+}
+
+static digest hmac(const void *key, size_t size, const char *text)
+{
+    uint8_t pad[SHA256_CBLOCK] = {0};
+    if (size > sizeof pad)
+        memcpy(pad, hash(key, size, "", 0).bytes, sizeof(digest));
+    else
+        memcpy(pad, key, size);
+    for (size_t i = 0; i < sizeof pad; i++)
+        pad[i] ^= 0x36;
+    digest inner = hash(pad, sizeof pad, text, strlen(text));
+    for (size_t i = 0; i < sizeof pad; i++)
+        pad[i] ^= 0x36 ^ 0x5C;
+    return hash(pad, sizeof pad, inner.bytes, sizeof inner);
+}
+
+static hex to_hex(digest of)
+{
+    hex made = {{0}};
+    for (size_t i = 0; i < 2 * sizeof of; i++)
+        made.text[i] = "0123456789abcdef"[of.bytes[i / 2] >> (i % 2 ? 0 : 4) & 15];
+    return made;
+}
+
+/* A name with a dot would not match the certificate's wildcard. */
+static bool goes_in_host(const stash_account *account, stash_text bucket)
+{
+    bool is_wanted = strcmp(account->addressing_style, "virtual") == 0 ||
+                     (!account->endpoint[0] && strcmp(account->addressing_style, "path") != 0);
+    return is_wanted && strspn(bucket.data, "abcdefghijklmnopqrstuvwxyz0123456789-") == bucket.size;
+}
+
+static void write_address(const stash_account *account, const stash_s3_request *request,
+                          stash_buffer *address)
+{
+    char amazon[64 + STASH_REGION_SIZE];
+    (void)snprintf(amazon, sizeof amazon, "https://s3.%s.amazonaws.com%s", request->region,
+                   strncmp(request->region, "cn-", 3) == 0 ? ".cn" : "");
+    const char *endpoint = account->endpoint[0] ? account->endpoint : amazon;
+    int lead = (int)stash_url_lead(endpoint);
+    int size = (int)strlen(endpoint);
+    while (size > lead && endpoint[size - 1] == '/')
+        size--;
+    stash_text bucket = stash_s3_bucket(request->url);
+    bool is_in_host = goes_in_host(account, bucket);
+    stash_buffer_print(address, "%.*s%.*s%s%.*s/", lead, endpoint,
+                       is_in_host ? (int)bucket.size : 0, bucket.data, is_in_host ? "." : "",
+                       size - lead, endpoint + lead);
+    if (!is_in_host) {
+        stash_url_encode(address, bucket, "");
+        stash_buffer_print(address, "%s", request->is_for_bucket ? "" : "/");
+    }
+    if (!request->is_for_bucket)
+        stash_url_encode(address, stash_text_of(stash_s3_key(request->url)), "/");
+}
+
+static hex sign(const char *secret, const char *moment, const char *region,
+                const stash_buffer *canonical)
+{
+    char text[512];
+    (void)snprintf(text, sizeof text, "AWS4%s", secret);
+    char day[9] = "";
+    memcpy(day, moment, 8);
+    digest key = hmac(text, strlen(text), day);
+    (void)snprintf(text, sizeof text, "AWS4-HMAC-SHA256\n%s\n%s/%s/s3/aws4_request\n%s", moment,
+                   day, region, to_hex(hash(canonical->data, canonical->size, "", 0)).text);
+    const char *steps[] = {region, "s3", "aws4_request", text};
+    for (size_t i = 0; i < STASH_COUNT_OF(steps); i++)
+        key = hmac(key.bytes, sizeof key, steps[i]);
+    return to_hex(key);
+}
+
+void stash_s3_prepare(const stash_account *account, const stash_s3_request *request,
+                      stash_buffer *address, stash_buffer *headers)
+{
+    const stash_credentials *credentials = &account->credentials;
+    write_address(account, request, address);
+    if (address->failed)
+        return;
+    const char *host = (const char *)address->data + stash_url_lead((const char *)address->data);
+    const char *path = host + strcspn(host, "/");
+    char moment[20];
+    struct tm parts;
+    (void)strftime(moment, sizeof moment, "%Y%m%dT%H%M%SZ",
+                   gmtime_r(&(time_t){request->time}, &parts));
+    hex body = to_hex(hash(request->body, request->body_size, "", 0));
+    const struct {
+        const char *name;
+        stash_text value;
+    } fields[] = {
+        {"host", {host, (size_t)(path - host)}},
+        {"x-amz-content-sha256", stash_text_of(body.text)},
+        {"x-amz-date", stash_text_of(moment)},
+        {STASH_S3_MARK, stash_text_of(request->mark ? request->mark : "")},
+        {"x-amz-security-token", stash_text_of(credentials->token)},
+    };
+    stash_buffer canonical = {0};
+    char names[128] = "";
+    stash_buffer_print(&canonical, "%s\n%s\n%s\n", request->method, path,
+                       request->query ? request->query : "");
+    for (size_t i = 0; i < STASH_COUNT_OF(fields); i++) {
+        stash_text value = fields[i].value;
+        size_t used = strlen(names);
+        if (value.size == 0)
+            continue;
+        stash_buffer_print(&canonical, "%s:%.*s\n", fields[i].name, (int)value.size, value.data);
+        stash_buffer_print(headers, "%s: %.*s%c", fields[i].name, (int)value.size, value.data, 0);
+        (void)snprintf(names + used, sizeof names - used, "%s%s", used ? ";" : "", fields[i].name);
+    }
+    headers->failed |= !stash_buffer_print(&canonical, "\n%s\n%s", names, body.text);
+    if (credentials->key[0] && !headers->failed)
+        stash_buffer_print(headers,
+                           "Authorization: AWS4-HMAC-SHA256 Credential=%s/%.8s/%s/s3/aws4_request, "
+                           "SignedHeaders=%s, Signature=%s%c",
+                           credentials->key, moment, request->region, names,
+                           sign(credentials->secret, moment, request->region, &canonical).text, 0);
+    stash_buffer_free(&canonical);
+    if (request->query)
+        stash_buffer_print(address, "?%s", request->query);
+}
+
+#endif

@@ -1,0 +1,57 @@
+/* How URLs are reached: the caller's storage options, and the environment as it then was. */
+#ifndef STASH_IO_REMOTE_H
+#define STASH_IO_REMOTE_H
+
+#include "base/memory.h"
+#include "io/backend.h"
+
+#include <stdatomic.h>
+
+#if defined(STASH_HAVE_CURL) && defined(STASH_HAVE_CRYPTO)
+#define STASH_HAVE_NETWORK
+#endif
+
+struct stash_remote {
+    atomic_size_t users;
+    stash_arena arena;
+    stash_remote_options options;
+    uint64_t digest; /* of all the settings */
+
+    /* NULL where neither an option nor a variable gives one: */
+    const char *key;
+    const char *secret;
+    const char *token;
+    const char *profile;
+    const char *region;
+    const char *endpoint;
+    const char *addressing_style;
+    const char *ca_bundle;
+    const char *config_file;
+    const char *credentials_file;
+
+    stash_buffer headers; /* const char *, for web URLs */
+    bool is_anonymous;
+    double timeout;
+    uint64_t retries;
+    uint64_t connections;
+    uint64_t part_size;
+
+    /* What find_credentials last gave. Guarded by STASH_LOCK_NETWORK. */
+    stash_credentials *lent;
+    uint64_t lent_until;
+};
+
+/* How many requests may be under way at once. */
+unsigned stash_remote_connections(const stash_remote *remote);
+
+/* For a thread that waits for a server to call now and then. */
+bool stash_remote_keeps_waiting(const stash_remote *remote);
+/* While a thread holds a lock, it must run none of the caller's functions, nor wait for a thread
+ * that may. Gives the setting before. */
+bool stash_forbid_callbacks(bool forbids);
+bool stash_callbacks_are_forbidden(void);
+
+/* Of a build with libcurl. Their context is a stash_remote. */
+extern const stash_backend stash_backend_web, stash_backend_s3;
+
+#endif

@@ -1,0 +1,210 @@
+#include "io/reply.h"
+
+#include "io/aws.h"
+
+#include <stdio.h>
+
+#define MOST_TEXT (16 * STASH_MIB)
+/* From a server that ignores Range, each read costs all that comes before it. */
+#define MOST_SKIPPED (256 * STASH_MIB)
+
+void stash_reply_reset(stash_reply *reply)
+{
+    stash_buffer_free(&reply->text);
+    *reply = (stash_reply){reply->offset, reply->size, reply->out, .total = STASH_UNKNOWN_SIZE,
+                           .end = STASH_UNKNOWN_SIZE};
+}
+
+static bool refuse(stash_reply *reply, int failure, const char *fault)
+{
+    reply->failure = failure;
+    reply->fault = fault;
+    return false;
+}
+
+/* The number before `mark`, or before the end; `text` moves past both. */
+static bool take_number(stash_text *text, char mark, uint64_t *number)
+{
+    const char *end = memchr(text->data, mark, text->size);
+    size_t size = end ? (size_t)(end - text->data) : text->size;
+    uint64_t found;
+    bool is_number =
+        stash_text_to_u64((stash_text){text->data, size}, 10, &found) && found <= INT64_MAX;
+    *text = (stash_text){text->data + size + (end != NULL), text->size - size - (end != NULL)};
+    *number = is_number ? found : *number;
+    return is_number;
+}
+
+static bool take_prefix(stash_text *text, const char *prefix)
+{
+    if (!stash_text_starts_nocase(*text, prefix))
+        return false;
+    *text = stash_text_skip_space(
+        (stash_text){text->data + strlen(prefix), text->size - strlen(prefix)});
+    return true;
+}
+
+/* "bytes FIRST-LAST/TOTAL", where either side may be a star. */
+static void take_range(stash_reply *reply, stash_text text)
+{
+    uint64_t first = 0;
+    uint64_t last = 0;
+    take_prefix(&text, "bytes");
+    reply->has_range = !take_prefix(&text, "*/") && take_number(&text, '-', &first) &&
+                       take_number(&text, '/', &last) && first <= last;
+    reply->total = STASH_UNKNOWN_SIZE;
+    take_number(&text, ' ', &reply->total);
+    reply->position = first;
+    reply->end = last + 1;
+}
+
+void stash_reply_take_header(stash_reply *reply, stash_text line)
+{
+    while (line.size > 0 && (uint8_t)line.data[line.size - 1] <= ' ')
+        line.size--;
+    const struct {
+        const char *name;
+        char *place;
+        size_t size;
+    } kept[] = {{"etag:", reply->etag, sizeof reply->etag},
+                {"last-modified:", reply->modified, sizeof reply->modified},
+                {"x-amz-bucket-region:", reply->region, sizeof reply->region},
+                {STASH_S3_MARK ":", reply->mark, sizeof reply->mark}};
+    for (size_t i = 0; i < STASH_COUNT_OF(kept); i++) {
+        if (take_prefix(&line, kept[i].name)) {
+            (void)snprintf(kept[i].place, kept[i].size, "%.*s", (int)line.size, line.data);
+            return;
+        }
+    }
+    if (take_prefix(&line, "http/")) {
+        stash_reply_reset(reply);
+        take_number(&line, ' ', &(uint64_t){0});
+        take_number(&line, ' ', &reply->status);
+    } else if (take_prefix(&line, "content-range:")) {
+        take_range(reply, line);
+    } else if (take_prefix(&line, "retry-after:")) {
+        take_number(&line, ' ', &reply->retry_after);
+    } else if (reply->status == 200 && !reply->has_range && take_prefix(&line, "content-length:")) {
+        take_number(&line, ' ', &reply->total);
+        reply->end = reply->total;
+    }
+}
+
+static bool is_data(const stash_reply *reply)
+{
+    return reply->out && (reply->status == 200 || reply->status == 206);
+}
+
+static bool check_place(stash_reply *reply)
+{
+    if (reply->has_range
+            ? reply->position > reply->offset + reply->got || reply->end <= reply->offset
+            : reply->status == 206)
+        return refuse(reply, EIO, "the server sent another range than was asked for");
+    uint64_t needed = reply->total == STASH_UNKNOWN_SIZE && !reply->has_range ? reply->position : 0;
+    return stash_max(needed, reply->offset - stash_min(reply->position, reply->offset)) <=
+               MOST_SKIPPED ||
+           refuse(
+               reply, ENOTSUP,
+               "the server ignores Range, which is too slow for a file of this size; download it");
+}
+
+bool stash_reply_take_body(stash_reply *reply, const char *data, size_t size)
+{
+    if (!is_data(reply))
+        return reply->text.size + size > MOST_TEXT
+                   ? refuse(reply, EIO, "the server's reply is too long")
+                   : stash_buffer_append(&reply->text, data, size) || refuse(reply, ENOMEM, "");
+    if (!check_place(reply))
+        return false;
+    if (size > reply->end - reply->position)
+        return refuse(reply, EIO, "the server sent more than it said it would");
+    uint64_t next = reply->offset + reply->got;
+    if (reply->got < reply->size && reply->position + size > next) {
+        size_t skipped = next - reply->position;
+        size_t taken = stash_min(size - skipped, reply->size - reply->got);
+        memcpy(reply->out + reply->got, data + skipped, taken);
+        reply->got += taken;
+    }
+    reply->position += size;
+    /* With no size stated, only the end of the body tells it. */
+    reply->is_enough = reply->got == reply->size && reply->position < reply->end &&
+                       reply->end != STASH_UNKNOWN_SIZE;
+    return !reply->is_enough;
+}
+
+bool stash_reply_end(stash_reply *reply)
+{
+    if (!is_data(reply) || reply->is_enough || !check_place(reply))
+        return true;
+    if (reply->end == STASH_UNKNOWN_SIZE)
+        reply->total = reply->end = reply->position;
+    return reply->position == reply->end;
+}
+
+static const char *find_tag(stash_text xml, const char *lead, const char *name)
+{
+    char tag[64];
+    int size = snprintf(tag, sizeof tag, "%s%s>", lead, name);
+    return xml.size > 0 ? memmem(xml.data, xml.size, tag, (size_t)size) : NULL;
+}
+
+stash_text stash_xml_next(stash_text *xml, const char *name)
+{
+    const char *start = find_tag(*xml, "<", name);
+    if (!start)
+        return (stash_text){0};
+    start += strlen(name) + 2;
+    stash_text rest = {start, xml->size - (size_t)(start - xml->data)};
+    const char *end = find_tag(rest, "</", name);
+    if (!end)
+        return (stash_text){0};
+    *xml = (stash_text){end, rest.size - (size_t)(end - start)};
+    return (stash_text){start, (size_t)(end - start)};
+}
+
+stash_text stash_xml_find(stash_text xml, const char *name)
+{
+    return stash_xml_next(&xml, name);
+}
+
+/* Gives the length of the entity at the start of `text`, or 0. */
+static size_t take_entity(stash_buffer *out, stash_text text)
+{
+    static const char *const named[] = {"&&amp;", "<&lt;", ">&gt;", "\"&quot;", "'&apos;"};
+    for (size_t i = 0; i < STASH_COUNT_OF(named); i++) {
+        if (stash_text_starts(text, named[i] + 1)) {
+            stash_buffer_append(out, named[i], 1);
+            return strlen(named[i] + 1);
+        }
+    }
+    const char *end = memchr(text.data, ';', stash_min(text.size, 12));
+    size_t lead = stash_text_starts(text, "&#x") ? 3 : 2;
+    uint64_t number;
+    char bytes[4];
+    if (!end || !stash_text_starts(text, "&#") ||
+        !stash_text_to_u64((stash_text){text.data + lead, (size_t)(end - text.data) - lead},
+                           lead == 3 ? 16 : 10, &number))
+        return 0;
+    stash_buffer_append(out, bytes, stash_utf8_encode(bytes, (uint32_t)number));
+    return (size_t)(end - text.data) + 1;
+}
+
+bool stash_xml_unescape(stash_buffer *out, stash_text text, bool is_url_encoded)
+{
+    for (size_t at = 0, used; at < text.size; at += used) {
+        uint64_t byte = (uint8_t)text.data[at];
+        used = byte == '&' ? take_entity(out, (stash_text){text.data + at, text.size - at}) : 0;
+        if (used > 0)
+            continue;
+        bool is_escaped = is_url_encoded && byte == '%' && at + 2 < text.size &&
+                          stash_text_to_u64((stash_text){text.data + at + 1, 2}, 16, &byte);
+        used = is_escaped ? 3 : 1;
+        stash_buffer_append_le(out,
+                               is_escaped                               ? byte
+                               : is_url_encoded && text.data[at] == '+' ? ' '
+                                                                        : (uint8_t)text.data[at],
+                               1);
+    }
+    return stash_buffer_print(out, "%s", "");
+}

@@ -1,0 +1,55 @@
+/* What a server answers, taken in as it arrives. No byte of a range is stored before the status and
+ * headers have shown where it belongs. */
+#ifndef STASH_IO_REPLY_H
+#define STASH_IO_REPLY_H
+
+#include "base/memory.h"
+#include "base/text.h"
+
+#define STASH_UNKNOWN_SIZE UINT64_MAX
+
+typedef struct stash_reply {
+    /* The range asked for. With no `out`, the body goes to `text`, as any failure's does. */
+    uint64_t offset;
+    size_t size;
+    uint8_t *out;
+
+    uint64_t status;
+    uint64_t total; /* the object's size */
+    size_t got;
+    stash_buffer text;
+    char etag[256];
+    char modified[64];
+    char region[64];
+    char mark[32];
+    uint64_t retry_after; /* in seconds */
+
+    bool has_range;
+    uint64_t position; /* in the object, of the body's next byte */
+    uint64_t end;      /* of the body, there */
+    bool is_enough;    /* the rest of the body is not wanted */
+    int failure;       /* an errno value, if the reply will not do */
+    const char *fault;
+} stash_reply;
+
+/* Keeps only the range asked for. */
+void stash_reply_reset(stash_reply *reply);
+void stash_reply_take_header(stash_reply *reply, stash_text line);
+/* False to end the transfer. */
+bool stash_reply_take_body(stash_reply *reply, const char *data, size_t size);
+/* After a transfer that ended in order: whether the body was all there. */
+bool stash_reply_end(stash_reply *reply);
+
+/* The text of the next element of that name, still escaped; `xml` moves past it. No data if there
+ * is none. S3's replies are plain enough for this. */
+stash_text stash_xml_next(stash_text *xml, const char *name);
+stash_text stash_xml_find(stash_text xml, const char *name);
+/* Appends it unescaped, and with `is_url_encoded` decoded from that too. */
+bool stash_xml_unescape(stash_buffer *out, stash_text text, bool is_url_encoded);
+
+static inline stash_text stash_reply_text(const stash_reply *reply)
+{
+    return (stash_text){(const char *)reply->text.data, reply->text.size};
+}
+
+#endif

@@ -1,0 +1,149 @@
+/* S3 as a backend. A folder is whatever comes before a slash in some object's key. */
+#include "io/http.h"
+
+#ifdef STASH_HAVE_NETWORK
+
+#include "base/url.h"
+
+typedef struct listing {
+    stash_remote *remote;
+    const char *url;
+    stash_list_visitor visit; /* NULL to see only whether there is anything */
+    void *visitor_context;
+    stash_buffer prefix;
+    stash_buffer token; /* empty for the first page, and after the last */
+    bool has_any;
+} listing;
+
+static int visit_all(listing *l, stash_text page, const char *outer, const char *inner)
+{
+    bool is_encoded = stash_text_is(stash_xml_find(page, "EncodingType"), "url");
+    stash_buffer key = {0};
+    int failure = 0;
+    for (stash_text entry; failure == 0 && (entry = stash_xml_next(&page, outer)).data;) {
+        l->has_any = true;
+        key.size = 0;
+        if (!stash_xml_unescape(&key, stash_xml_find(entry, inner), is_encoded)) {
+            failure = ENOMEM;
+        } else if (l->visit && key.size > l->prefix.size &&
+                   memcmp(key.data, l->prefix.data, l->prefix.size) == 0) {
+            char *name = (char *)key.data + l->prefix.size;
+            char *slash = strchr(name, '/');
+            if (slash)
+                *slash = '\0';
+            failure = name[0] ? l->visit(l->visitor_context, name, slash != NULL) : 0;
+        }
+    }
+    stash_buffer_free(&key);
+    return failure;
+}
+
+static int take_page(listing *l, stash_text page)
+{
+    if (!stash_text_contains(page, "</ListBucketResult>"))
+        return stash_backend_fail(EIO, "the server's reply is no listing of a bucket");
+    int failure = visit_all(l, page, "Contents", "Key");
+    if (failure == 0)
+        failure = visit_all(l, page, "CommonPrefixes", "Prefix");
+    stash_buffer before = l->token;
+    l->token = (stash_buffer){0};
+    if (failure == 0 && stash_text_is(stash_xml_find(page, "IsTruncated"), "true") &&
+        (l->visit || !l->has_any)) {
+        if (!stash_xml_unescape(&l->token, stash_xml_find(page, "NextContinuationToken"), false))
+            failure = ENOMEM;
+        else if (l->token.size == 0 ||
+                 (before.data && strcmp((char *)before.data, (char *)l->token.data) == 0))
+            failure = stash_backend_fail(EIO, "the server's listing stops short of its end");
+    }
+    stash_buffer_free(&before);
+    return failure;
+}
+
+static int read_page(listing *l)
+{
+    stash_buffer query = {0};
+    if (l->token.size > 0) {
+        stash_buffer_print(&query, "continuation-token=");
+        stash_url_encode(&query, (stash_text){(const char *)l->token.data, l->token.size}, "");
+        stash_buffer_print(&query, "&");
+    }
+    stash_buffer_print(&query, "delimiter=%%2F&encoding-type=url&list-type=2&max-keys=%d&prefix=",
+                       l->visit ? 1000 : 1);
+    stash_url_encode(&query, (stash_text){(const char *)l->prefix.data, l->prefix.size}, "");
+    stash_exchange x = {{"GET", l->url, (const char *)query.data, .is_for_bucket = true}};
+    int failure = query.failed ? ENOMEM : stash_http_run(l->remote, &x, 1);
+    if (failure == 0)
+        failure = take_page(l, stash_reply_text(&x.reply));
+    stash_buffer_free(&x.reply.text);
+    stash_buffer_free(&query);
+    return failure;
+}
+
+static bool names_folder(const char *url)
+{
+    const char *key = stash_s3_key(url);
+    return !key[0] || stash_text_ends(stash_text_of(key), "/");
+}
+
+static int read_pages(listing *l)
+{
+    int failure = stash_buffer_print(&l->prefix, "%s%s", stash_s3_key(l->url),
+                                     names_folder(l->url) ? "" : "/")
+                      ? read_page(l)
+                      : ENOMEM;
+    while (failure == 0 && l->token.size > 0)
+        failure = read_page(l);
+    stash_buffer_free(&l->prefix);
+    stash_buffer_free(&l->token);
+    return failure;
+}
+
+static int s3_list(void *remote, const char *url, stash_list_visitor visit, void *visitor_context)
+{
+    return read_pages(&(listing){remote, url, visit, visitor_context});
+}
+
+static int s3_stat(void *remote, const char *url, stash_file_info *info)
+{
+    int failure = names_folder(url) ? ENOENT : stash_web_stat(remote, url, info);
+    /* Some servers give a folder as an empty object. */
+    if (failure != ENOENT && (failure != 0 || info->size > 0))
+        return failure;
+    listing l = {remote, url};
+    int listed = read_pages(&l);
+    if (listed != 0)
+        return failure == 0 && listed == EACCES ? 0 : listed;
+    if (!l.has_any && stash_s3_key(url)[0])
+        return failure == 0 ? 0 : stash_backend_fail(ENOENT, "there is no such object or folder");
+    *info = (stash_file_info){.identity = stash_hash(url, strlen(url)), .is_folder = true};
+    return 0;
+}
+
+static int s3_remove(void *remote, const char *url)
+{
+    stash_exchange x = {{"DELETE", url}};
+    int failure = stash_http_run(remote, &x, 1);
+    stash_buffer_free(&x.reply.text);
+    return failure == ENOENT ? 0 : failure;
+}
+
+const stash_backend stash_backend_s3 = {
+    .struct_size = sizeof(stash_backend),
+    .stat = s3_stat,
+    .open = stash_web_open,
+    .restat = stash_web_restat,
+    .read_many = stash_web_read_many,
+    .close = stash_web_close,
+    .list = s3_list,
+    .stage = stash_s3_stage,
+    .write = stash_s3_write,
+    .truncate = stash_s3_truncate,
+    .sync = stash_s3_sync,
+    .publish = stash_s3_publish,
+    .discard = stash_s3_discard,
+    .remove = s3_remove,
+    .is_remote = true,
+    .open_and_read = stash_web_open_and_read,
+};
+
+#endif

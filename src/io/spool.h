@@ -1,0 +1,25 @@
+/* A local file in $TMPDIR that stands in for one that is elsewhere. It has no name there, so not
+ * even a kill leaves it behind. */
+#ifndef STASH_IO_SPOOL_H
+#define STASH_IO_SPOOL_H
+
+#include "io/file.h"
+
+/* Zero is one not yet made. */
+typedef struct stash_spool {
+    char *path; /* opens it, in this process */
+    int descriptor;
+} stash_spool;
+
+/* These two make it if need be. `subject` is the file that it stands in for. */
+stash_status stash_spool_open(stash_spool *spool, const char *subject, stash_error *err);
+stash_status stash_spool_write(stash_spool *spool, uint64_t offset, const void *data, size_t size,
+                               const char *subject, stash_error *err);
+/* For reading. That file may outlive the spool. */
+stash_status stash_spool_reopen(const stash_spool *spool, stash_file **file, stash_error *err);
+void stash_spool_close(stash_spool *spool);
+
+/* A local file with the same bytes, made on the first call and closed with `file`. */
+stash_status stash_file_local_copy(stash_file *file, stash_file **copy, stash_error *err);
+
+#endif

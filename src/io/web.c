@@ -1,0 +1,121 @@
+/* Reading by ranges, from web and S3 URLs alike. Every reply must be of the object first opened. */
+#include "io/http.h"
+
+#ifdef STASH_HAVE_NETWORK
+
+#include "base/url.h"
+
+#include <stdio.h>
+
+typedef struct object {
+    stash_file_info info;
+    char condition[sizeof "If-Match: " + sizeof((stash_reply){0}.etag)];
+    char url[];
+} object;
+
+/* The query is left out, as a signed URL's is new each time. */
+static stash_file_info describe(const char *url, const stash_reply *reply)
+{
+    const char *validator = reply->etag[0] ? reply->etag : reply->modified;
+    uint64_t place =
+        stash_hash_with(reply->total, url, stash_url_is_web(url) ? strcspn(url, "?") : strlen(url));
+    uint64_t identity = stash_hash_with(place, validator, strlen(validator));
+    return (stash_file_info){reply->total, identity, identity};
+}
+
+static stash_exchange ask_for(const char *url, const stash_range *range)
+{
+    return (stash_exchange){{"GET", url}, .reply = {range->offset, range->size, range->out}};
+}
+
+/* A GET, since a signed URL allows no HEAD, and S3 gives no reason for refusing one. */
+int stash_web_open_and_read(void *remote, const char *url, stash_range *range,
+                            stash_file_info *info)
+{
+    stash_exchange x = ask_for(url, range);
+    int failure = stash_http_run(remote, &x, 1);
+    stash_buffer_free(&x.reply.text);
+    if (failure != 0)
+        return failure;
+    /* Only an empty object has no first byte. */
+    if (x.reply.status == 416)
+        x.reply.total = 0;
+    if (x.reply.total == STASH_UNKNOWN_SIZE)
+        return stash_backend_fail(ENOTSUP, "the server does not tell its size");
+    object *made = range->file.pointer = stash_alloc_zeroed(1, sizeof *made + strlen(url) + 1);
+    if (!made)
+        return ENOMEM;
+    *info = made->info = describe(url, &x.reply);
+    memcpy(made->url, url, strlen(url) + 1);
+    /* Elsewhere the tag may be that of a redirect's target, which the first server would refuse. */
+    if (stash_url_is_s3(url) && x.reply.etag[0] == '"')
+        (void)snprintf(made->condition, sizeof made->condition, "If-Match: %s", x.reply.etag);
+    range->result = (int64_t)x.reply.got;
+    return 0;
+}
+
+int stash_web_open(void *remote, const char *url, stash_handle *file, stash_file_info *info)
+{
+    stash_range first = {.size = 1, .out = &(uint8_t){0}};
+    int failure = stash_web_open_and_read(remote, url, &first, info);
+    *file = first.file;
+    return failure;
+}
+
+void stash_web_close(void *remote, stash_handle file)
+{
+    stash_free(file.pointer);
+}
+
+int stash_web_stat(void *remote, const char *url, stash_file_info *info)
+{
+    stash_handle file;
+    int failure = stash_web_open(remote, url, &file, info);
+    stash_web_close(remote, file);
+    return failure;
+}
+
+int stash_web_restat(void *remote, stash_handle file, stash_file_info *info)
+{
+    const object *o = file.pointer;
+    *info = o->info;
+    return stash_url_is_s3(o->url) ? stash_account_renew(remote) : 0;
+}
+
+void stash_web_read_many(void *remote, stash_range *ranges, size_t count)
+{
+    stash_exchange *exchanges = stash_alloc(count, sizeof *exchanges);
+    for (size_t i = 0; i < count; i++) {
+        const object *o = ranges[i].file.pointer;
+        ranges[i].result = -ENOMEM;
+        if (exchanges) {
+            exchanges[i] = ask_for(o->url, &ranges[i]);
+            exchanges[i].condition = o->condition[0] ? o->condition : NULL;
+        }
+    }
+    int failure = exchanges ? stash_http_run(remote, exchanges, count) : ENOMEM;
+    for (size_t i = 0; exchanges && i < count; i++) {
+        const object *o = ranges[i].file.pointer;
+        stash_reply *reply = &exchanges[i].reply;
+        bool is_stale = failure == 0 && (reply->status == 416 ||
+                                         describe(o->url, reply).identity != o->info.identity);
+        ranges[i].result = is_stale  ? -ESTALE
+                           : failure ? -exchanges[i].failure
+                                     : (int64_t)reply->got;
+        stash_buffer_free(&reply->text);
+    }
+    stash_free(exchanges);
+}
+
+const stash_backend stash_backend_web = {
+    .struct_size = sizeof(stash_backend),
+    .stat = stash_web_stat,
+    .open = stash_web_open,
+    .restat = stash_web_restat,
+    .read_many = stash_web_read_many,
+    .close = stash_web_close,
+    .is_remote = true,
+    .open_and_read = stash_web_open_and_read,
+};
+
+#endif
