@@ -304,6 +304,7 @@ const char *stash_data_path(const char *path, const stash_entry *model, stash_ar
     bool is_index = stash_text_ends(text, ".idx");
     if ((model->hints.format && model->hints.format != &stash_format_indexed) ||
         stash_path_is_glob(stash_path_name(path)) ||
+        (!is_index && stash_url_lead(path) > 0 && stash_format_of_path(path)) ||
         (!is_index && stash_io_stat(model->io, path, &info) != ENOENT))
         return path;
     const char *prefix = stash_arena_copy(arena, path, text.size - (is_index ? strlen(".idx") : 0));

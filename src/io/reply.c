@@ -54,14 +54,15 @@ static void take_range(stash_reply *reply, stash_text text)
                        take_number(&text, '/', &last) && first <= last;
     reply->total = STASH_UNKNOWN_SIZE;
     take_number(&text, ' ', &reply->total);
-    reply->position = first;
-    reply->end = last + 1;
+    reply->position = reply->has_range ? first : 0;
+    reply->end = reply->has_range ? last + 1 : STASH_UNKNOWN_SIZE;
 }
 
 void stash_reply_take_header(stash_reply *reply, stash_text line)
 {
     while (line.size > 0 && (uint8_t)line.data[line.size - 1] <= ' ')
         line.size--;
+    reply->has_all_headers |= line.size == 0;
     const struct {
         const char *name;
         char *place;
@@ -98,7 +99,7 @@ static bool is_data(const stash_reply *reply)
 static bool check_place(stash_reply *reply)
 {
     if (reply->has_range
-            ? reply->position > reply->offset + reply->got || reply->end <= reply->offset
+            ? (reply->got == 0 && reply->position > reply->offset) || reply->end <= reply->offset
             : reply->status == 206)
         return refuse(reply, EIO, "the server sent another range than was asked for");
     uint64_t needed = reply->total == STASH_UNKNOWN_SIZE && !reply->has_range ? reply->position : 0;
@@ -135,6 +136,8 @@ bool stash_reply_take_body(stash_reply *reply, const char *data, size_t size)
 
 bool stash_reply_end(stash_reply *reply)
 {
+    if (!reply->has_all_headers)
+        return false;
     if (!is_data(reply) || reply->is_enough || !check_place(reply))
         return true;
     if (reply->end == STASH_UNKNOWN_SIZE)

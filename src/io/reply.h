@@ -24,6 +24,7 @@ typedef struct stash_reply {
     char mark[32];
     uint64_t retry_after; /* in seconds */
 
+    bool has_all_headers;
     bool has_range;
     uint64_t position; /* in the object, of the body's next byte */
     uint64_t end;      /* of the body, there */

@@ -49,8 +49,10 @@ def find_program(name):
 @contextlib.contextmanager
 def _running(command, folder, get_ready):
     log = folder / "log"
+    # So that not even a crash of the tests leaves it running.
+    tied = ["setpriv", "--pdeathsig", "KILL"] if shutil.which("setpriv") else []
     with log.open("w") as file:
-        process = subprocess.Popen(command, cwd=folder, stdout=file, stderr=file)
+        process = subprocess.Popen([*tied, *command], cwd=folder, stdout=file, stderr=file)
     try:
         deadline = time.monotonic() + 90
         while True:

@@ -1,14 +1,22 @@
 """Fixtures for remote storage. Each server starts once, and each test gets a folder on it."""
 
 import dataclasses
+import io
 import os
 import uuid
 from pathlib import Path
 from typing import Any
 
 import loopback
+import numpy as np
 import pytest
 from proxy import Proxy
+
+
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
 
 
 def _need(program, how):

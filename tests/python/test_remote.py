@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import json
 import os
 import pickle
 import shutil
@@ -23,18 +22,13 @@ from helpers import COMMAND, assert_same, bin_bytes, python, random_array, run, 
 from hypothesis import given, settings
 from hypothesis import strategies as hs
 from lhotse.features import io as stock
+from servers import npy
 
 import arraystash as st
 from arraystash.compat import lhotse as ours
 
 ARRAYS = {f"u{i}": vectors(40 + 300 * i, 16, seed=i) for i in range(4)}
 MIB = 2**20
-
-
-def npy(array):
-    file = io.BytesIO()
-    np.save(file, array)
-    return file.getvalue()
 
 
 def write_cuts(manifest, writer, arrays, storage_path=None):
@@ -470,8 +464,8 @@ def test_a_signed_url_is_read_but_never_shown(s3):
         store["y"]
     with pytest.raises(PermissionError) as refused:
         st.open(url.replace("x.npy", "y.npy"))
-    info = run(COMMAND, "info", url, "--json").stdout
-    assert json.loads(info)
+    info = run(COMMAND, "ls", url.replace("x.npy", "y.npy") + "x" * 2000, status=2).stderr
+    assert "403" in info
     for text in pickled, store, store.info(0), missing.value, refused.value, info:
         assert "x.npy" in str(text) or "y.npy" in str(text)
         assert "Signature=" not in str(text)
