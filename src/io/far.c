@@ -1,5 +1,5 @@
 /* Many reads at once are sorted, joined where they lie close and cut where they are long. A lone
- * one, such as a format makes of its index, goes through the cache, with a read-ahead that doubles
+ * one, such as a format makes of its index, goes through the cache, with a read-ahead that grows
  * while such reads move forward through the file. */
 #include "io/far.h"
 
@@ -160,14 +160,17 @@ stash_status stash_far_warm(const stash_read *reads, size_t count, size_t *faile
 
 static stash_read with_read_ahead(stash_read read)
 {
-    stash_file *file = read.file;
-    uint64_t ahead = atomic_load(&file->read_ahead);
-    bool goes_forward =
-        read.offset + STASH_TILE - atomic_load(&file->read_until) <= stash_max(ahead, NEAR_AHEAD);
-    ahead = goes_forward ? stash_min(stash_max(2 * ahead, STASH_TILE), MOST_AHEAD) : 0;
+    enum { COUNT = STASH_COUNT_OF(read.file->trails) };
+    struct stash_trail *trail = NULL;
+    for (struct stash_trail *t = read.file->trails; !trail && t < read.file->trails + COUNT; t++)
+        if (read.offset + STASH_TILE - t->end <= stash_max(t->ahead, NEAR_AHEAD))
+            trail = t;
+    uint64_t ahead = trail ? stash_min(stash_max(4 * trail->ahead, STASH_TILE), MOST_AHEAD) : 0;
+    if (!trail)
+        trail = &read.file->trails[read.file->trails_begun++ % COUNT];
     read.size += ahead;
-    atomic_store(&file->read_ahead, ahead);
-    atomic_store(&file->read_until, read.offset + read.size);
+    trail->ahead = ahead;
+    trail->end = read.offset + read.size;
     return read;
 }
 

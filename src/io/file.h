@@ -37,9 +37,12 @@ typedef struct stash_file {
     unsigned pins;
     struct stash_file *older; /* among the open files that nobody has pinned */
     struct stash_file *newer;
-    /* Where a remote file's last read ended, and how far the next in order should read ahead. */
-    _Atomic uint64_t read_until;
-    _Atomic uint64_t read_ahead;
+    /* A remote file's last few runs of reads in order, such as through its index and its data. */
+    struct stash_trail {
+        _Atomic uint64_t end;
+        _Atomic uint64_t ahead; /* how much of that was not yet asked for */
+    } trails[4];
+    atomic_uint trails_begun;
     _Atomic(struct stash_file *) local_copy; /* see stash_file_local_copy */
     const char *address;                     /* `path`, with the secrets that a URL may have */
     char path[];

@@ -154,12 +154,13 @@ static stash_status match_part(const walk *w, const char *folder, const char *pa
     int failure = is_passed_through ? 0 : w->io.backend->stat(w->io.context, path, &info);
     if (failure == 0)
         return *rest ? match(w, path, rest, NULL) : keep(w, path, info.is_folder);
+    /* A server that fails must not pass for one that lacks the name. */
+    if (w->io.backend->is_remote && failure != ENOENT &&
+        !(failure == EACCES && stash_path_is_glob(part)))
+        return stash_io_fail(w->io, failure, path, "open", w->err);
     if (stash_path_is_glob(part))
         return match_names(w, folder, part, *rest ? rest : NULL, !*rest, above);
-    /* A server that cannot be reached must not pass for one that lacks the file. */
-    return failure == ENOENT || !w->io.backend->is_remote
-               ? STASH_OK
-               : stash_io_fail(w->io, failure, path, "open", w->err);
+    return STASH_OK;
 }
 
 static stash_status match(const walk *w, const char *folder, const char *pattern,

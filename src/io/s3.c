@@ -106,15 +106,17 @@ static int s3_list(void *remote, const char *url, stash_list_visitor visit, void
 static int s3_stat(void *remote, const char *url, stash_file_info *info)
 {
     int failure = names_folder(url) ? ENOENT : stash_web_stat(remote, url, info);
-    /* Some servers give a folder as an empty object. */
-    if (failure != ENOENT && (failure != 0 || info->size > 0))
+    /* Some servers give a folder as an empty object, and S3 refuses what it lacks to those who may
+     * list only some prefixes. */
+    if (failure != ENOENT && failure != EACCES && (failure != 0 || info->size > 0))
         return failure;
     listing l = {remote, url};
     int listed = read_pages(&l);
     if (listed != 0)
         return failure == 0 && listed == EACCES ? 0 : listed;
     if (!l.has_any && stash_s3_key(url)[0])
-        return failure == 0 ? 0 : stash_backend_fail(ENOENT, "there is no such object or folder");
+        return failure != ENOENT ? failure
+                                 : stash_backend_fail(ENOENT, "there is no such object or folder");
     *info = (stash_file_info){.identity = stash_hash(url, strlen(url)), .is_folder = true};
     return 0;
 }

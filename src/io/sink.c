@@ -47,6 +47,20 @@ stash_status stash_sink_open_in_place(stash_sink *sink, stash_io io, const char 
     return status;
 }
 
+/* Bytes have been lost, so whatever the cause, the status must be one that ends a writer. */
+static stash_status refuse(const stash_sink *sink, int failure, const char *action,
+                           stash_error *err)
+{
+    stash_status status = stash_io_fail(sink->io, failure, sink->path, action, err);
+    if (status != STASH_INVALID && status != STASH_UNSUPPORTED && status != STASH_CANCELLED)
+        return status;
+    if (err) {
+        err->status = STASH_IO;
+        err->os_error = failure;
+    }
+    return STASH_IO;
+}
+
 static bool is_spooled(const stash_sink *sink)
 {
     return sink->io.backend->is_remote && !sink->is_streamed;
@@ -62,8 +76,7 @@ static stash_status write_at(stash_sink *sink, uint64_t offset, const uint8_t *d
         int64_t written = sink->io.backend->write(sink->io.context, sink->handle, offset + done,
                                                   data + done, size - done);
         if (written <= 0)
-            return stash_io_fail(sink->io, written < 0 ? (int)-written : ENOSPC, sink->path,
-                                 "write", err);
+            return refuse(sink, written < 0 ? (int)-written : ENOSPC, "write", err);
         done += (size_t)written;
     }
     return STASH_OK;
@@ -152,14 +165,14 @@ stash_status stash_sink_sync(stash_sink *sink, stash_error *err)
 {
     STASH_TRY(deliver(sink, err));
     int failure = sink->io.backend->sync(sink->io.context, sink->handle);
-    return failure == 0 ? STASH_OK : stash_io_fail(sink->io, failure, sink->path, "commit", err);
+    return failure == 0 ? STASH_OK : refuse(sink, failure, "commit", err);
 }
 
 stash_status stash_sink_publish_quickly(stash_sink *sink, stash_error *err)
 {
     STASH_TRY(deliver(sink, err));
     int failure = sink->io.backend->publish(sink->io.context, sink->handle, true);
-    return failure == 0 ? STASH_OK : stash_io_fail(sink->io, failure, sink->path, "write", err);
+    return failure == 0 ? STASH_OK : refuse(sink, failure, "write", err);
 }
 
 stash_status stash_sink_publish(stash_sink *sink, bool replace, stash_error *err)
@@ -174,7 +187,7 @@ stash_status stash_sink_publish(stash_sink *sink, bool replace, stash_error *err
         failure = backend->sync(sink->io.context, sink->handle);
     if (failure == 0)
         failure = backend->publish(sink->io.context, sink->handle, replace);
-    return failure == 0 ? STASH_OK : stash_io_fail(sink->io, failure, sink->path, "commit", err);
+    return failure == 0 ? STASH_OK : refuse(sink, failure, "commit", err);
 }
 
 void stash_sink_close(stash_sink *sink)

@@ -47,12 +47,14 @@ def find_program(name):
 
 
 @contextlib.contextmanager
-def _running(command, folder, get_ready):
+def _running(command, folder, get_ready, **variables):
     log = folder / "log"
     # So that not even a crash of the tests leaves it running.
     tied = ["setpriv", "--pdeathsig", "KILL"] if shutil.which("setpriv") else []
     with log.open("w") as file:
-        process = subprocess.Popen([*tied, *command], cwd=folder, stdout=file, stderr=file)
+        process = subprocess.Popen(
+            [*tied, *command], cwd=folder, env=os.environ | variables, stdout=file, stderr=file
+        )
     try:
         deadline = time.monotonic() + 90
         while True:
@@ -134,7 +136,8 @@ def seaweedfs(folder):
 
     command = [find_program("weed"), "server", *(f"-{n}={v}" for n, v in flags.items())]
     try:
-        with _running(command, folder, get_ready):
+        # Soon after its start, it would pause for 15 seconds before a bucket's second volume.
+        with _running(command, folder, get_ready, WEED_MASTER_VOLUME_GROWTH_COPY_1="1"):
             yield server
     finally:
         for part in parts:  # it has no flag for where these go

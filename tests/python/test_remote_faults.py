@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import signal
 import threading
 from pathlib import Path
 
@@ -421,6 +422,42 @@ def test_a_failed_upload_is_aborted(s3, s3_proxy, wanted, reply):
     with pytest.raises(OSError, match="x.npy: cannot commit"):
         write_parts(s3, retries=0)
     assert (s3.names(), s3.unfinished_uploads()) == ([], [])
+
+
+def test_an_interrupted_upload_cannot_be_committed(s3, s3_proxy):
+    def interrupt(request, forward):
+        if "partNumber=1&" in request.line:
+            signal.raise_signal(signal.SIGINT)
+            over.wait()
+        return forward(request)
+
+    over = threading.Event()
+    s3_proxy.rule = interrupt
+    writer = st.create(f"{s3.url}/x.stash", storage_options=s3.storage_options)
+    with pytest.raises(KeyboardInterrupt):
+        writer["large"] = np.zeros(33 * MIB, "u1")
+    with pytest.raises(OSError, match="earlier failure"):
+        writer.close()
+    assert (s3.names(), s3.unfinished_uploads()) == ([], [])
+    over.set()
+
+
+def test_verifying_does_not_pass_what_it_could_not_fetch(web, web_proxy):
+    np.save(web.folder / "x.npy", WHOLE)
+    web_proxy.rule = lambda request, forward: (
+        forward(request) if len(web_proxy.requests) == 1 else Message.reply(503)
+    )
+    report = st.verify(f"{web.url}/x.npy", storage_options={"retries": 0})
+    assert not report.ok
+    assert "503" in report.damaged["x"]
+
+
+def test_a_folder_that_may_only_be_listed(s3, s3_proxy):
+    s3.put("x.npy", npy([1]))
+    s3_proxy.rule = lambda request, forward: (
+        s3_error("AccessDenied", 403) if f"/{s3.prefix} " in request.line else forward(request)
+    )
+    assert list(st.open(s3.url, storage_options=s3.storage_options)) == ["x"]
 
 
 def test_an_exception_aborts_the_upload_and_keeps_the_old_object(s3):

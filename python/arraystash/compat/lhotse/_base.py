@@ -15,6 +15,7 @@ from typing import IO, Any, Self, TypeAlias
 
 import numpy as np
 
+from arraystash import _native
 from arraystash._bridge import file_system_class
 from arraystash._errors import UnsupportedError
 from arraystash._remote import NATIVE_SCHEMES, scheme_of
@@ -49,11 +50,12 @@ def is_left_to_lhotse(url: str, has_options: bool) -> bool:
     backends = "AIS_ENDPOINT", "LHOTSE_IO_BACKEND", "LHOTSE_MSC_OVERRIDE_PROTOCOLS"
     if getattr(smart_open, "transport_params", None) or any(map(os.environ.get, backends)):
         return True
-    if scheme_of(url) not in NATIVE_SCHEMES:
-        try:
-            file_system_class(url)
-        except ImportError:
-            return True
+    if scheme_of(url) in NATIVE_SCHEMES:
+        return "libcurl" not in _native.features()
+    try:
+        file_system_class(url)
+    except ImportError:
+        return True
     return False
 
 
