@@ -19,7 +19,7 @@ from bench.harness import Comparison, Contender, Figure, compare, same_bits
 from bench.speech import Array
 
 BATCH = 256
-UTTERANCES = 512
+UTTERANCES = 320
 DELAY = 0.02
 THREADS = 16
 WORK = f"{BATCH} random utterances from S3, {DELAY * 1000:.0f} ms added to each request"
@@ -67,7 +67,7 @@ def race(
     with ThreadPoolExecutor(THREADS) as pool:
         name = f"boto3 on {THREADS} threads + lilcom"
         yield from against(
-            Contender(name, lambda ids: list(pool.map(with_boto3, ids)), 1.5), 7, None
+            Contender(name, lambda ids: list(pool.map(with_boto3, ids)), 1.5), 5, None
         )
 
 
@@ -76,9 +76,9 @@ def run(folder: Path, sounds: Path | None) -> Iterator[Comparison | Figure]:
         yield Figure(WORK, "not measured: SeaweedFS is not installed", "15x; 1.5x", False)
         return
     loopback.isolate_from_aws()
-    matrices = audio.utterances(audio.log_mel(sounds, folder), UTTERANCES)
     (folder / "server").mkdir()
     with loopback.seaweedfs(folder / "server") as server:
+        matrices = audio.utterances(audio.log_mel(sounds, folder), UTTERANCES)
         SmartOpen.setup({"client": loopback.s3_client(server.endpoint)})
         url = f"s3://{server.bucket}/feats"
         manifest, cuts = speech.write_cuts(folder, "lilcom_url", matrices, url)

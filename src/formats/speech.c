@@ -246,7 +246,7 @@ stash_status stash_lhotse_reference(const char *type, const char *path, stash_te
     char *joined = stash_arena_alloc(arena, size + key.size + 2, 1);
     if (!joined)
         return stash_fail_memory(err);
-    memcpy(joined, path, size);
+    memcpy(joined, path, size + 1);
     joined[size] = '/';
     memcpy(joined + size + 1, key.data + skipped, key.size - skipped);
     reference->path = joined;

@@ -67,7 +67,7 @@ static size_t join(trip *r, size_t read_count)
 static stash_status make_trip(trip *r, size_t read_count, stash_read *failed, stash_error *err)
 {
     size_t bytes = join(r, read_count);
-    if (bytes > 0 && !stash_buffer_reserve(&r->joined, bytes))
+    if (!stash_buffer_reserve(&r->joined, bytes + 1))
         return stash_fail_memory(err);
     for (size_t i = r->count; i-- > 0;)
         if (!r->ranges[i].out)

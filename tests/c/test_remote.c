@@ -17,7 +17,6 @@ static struct {
     int socket;
     pthread_t thread;
     char endpoint[32];
-    atomic_int requests;
     atomic_int failing; /* so many more get a 503 */
     atomic_int signed_ones;
     atomic_int version;
@@ -55,7 +54,8 @@ static void take_request(FILE *peer)
             length = strtoull(line + 15, NULL, 10);
         server.signed_ones += strstr(line, "Credential=lent/") != NULL;
     }
-    server.requests++;
+    if (feof(peer) || ferror(peer))
+        return;
     target[strcspn(target, "?")] = '\0';
     const char *name = strrchr(target, '/') + 1;
     uint8_t *body = malloc(length + 1);
@@ -179,7 +179,7 @@ static void writes_and_reads_s3_with_lent_credentials(void **state)
         sizeof how, (const char *[]){"retries=50", NULL}, lend, keeps_waiting, NULL, release, &l};
     stash_remote *remote;
     OK(stash_remote_open(&remote, &how, &err));
-    server.requests = server.signed_ones = 0;
+    server.signed_ones = 0;
     stash_writer *writer;
     OK(stash_writer_open(&writer, "s3://b/x.stash",
                          &(stash_write_options){sizeof(stash_write_options), .remote = remote},

@@ -47,14 +47,12 @@ def find_program(name):
 
 
 @contextlib.contextmanager
-def _running(command, folder, get_ready, **variables):
+def _running(command, folder, get_ready):
     log = folder / "log"
     # So that not even a crash of the tests leaves it running.
     tied = ["setpriv", "--pdeathsig", "KILL"] if shutil.which("setpriv") else []
     with log.open("w") as file:
-        process = subprocess.Popen(
-            [*tied, *command], cwd=folder, env=os.environ | variables, stdout=file, stderr=file
-        )
+        process = subprocess.Popen([*tied, *command], cwd=folder, stdout=file, stderr=file)
     try:
         deadline = time.monotonic() + 90
         while True:
@@ -102,7 +100,8 @@ class Seaweed:
 
 @contextlib.contextmanager
 def seaweedfs(folder):
-    """An S3 server that checks signatures, with one bucket."""
+    """An S3 server that checks signatures, with one bucket. Its next write waits until it has run
+    for 15 seconds."""
     credentials = [{"accessKey": KEY, "secretKey": SECRET}]
     identity = {"name": KEY, "credentials": credentials, "actions": ["Admin"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
@@ -136,8 +135,7 @@ def seaweedfs(folder):
 
     command = [find_program("weed"), "server", *(f"-{n}={v}" for n, v in flags.items())]
     try:
-        # Soon after its start, it would pause for 15 seconds before a bucket's second volume.
-        with _running(command, folder, get_ready, WEED_MASTER_VOLUME_GROWTH_COPY_1="1"):
+        with _running(command, folder, get_ready):
             yield server
     finally:
         for part in parts:  # it has no flag for where these go

@@ -29,7 +29,9 @@ def _need(program, how):
 def seaweedfs(tmp_path_factory):
     _need("weed", "from conda-forge if micromamba is on the PATH")
     with loopback.seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as server:
-        yield server, loopback.s3_client(server.endpoint)
+        client = loopback.s3_client(server.endpoint)
+        client.put_object(Bucket=server.bucket, Key="warm", Body=bytes(10_000))
+        yield server, client
 
 
 @pytest.fixture(scope="session")
