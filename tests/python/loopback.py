@@ -1,5 +1,6 @@
 """SeaweedFS and nginx on loopback, for the tests and the benchmarks."""
 
+import atexit
 import contextlib
 import dataclasses
 import getpass
@@ -35,6 +36,7 @@ def _bound_socket():
 
 
 _refusing = _bound_socket()
+atexit.register(_refusing.close)
 
 
 def free_ports(count):
