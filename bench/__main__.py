@@ -23,7 +23,7 @@ SUITES = {
     "remote": "Object storage",
     "feed": "Feeding training",
 }
-WITH_SPEECH = "speech", "grid", "feed"
+WITH_SPEECH = "speech", "grid", "remote", "feed"
 
 
 def main() -> None:

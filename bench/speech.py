@@ -62,8 +62,10 @@ def blobs(frames: Array) -> Iterator[Comparison | Figure]:
     )
 
 
-def write_cuts(folder: Path, kind: str, matrices: list[Array]) -> tuple[Path, list[Any]]:
-    with get_writer(kind)(folder / kind) as writer:
+def write_cuts(
+    folder: Path, kind: str, matrices: list[Array], url: str | None = None
+) -> tuple[Path, list[Any]]:
+    with get_writer(kind)(url or folder / kind) as writer:
         keys = [writer.write(f"{i:05}", matrix.copy()) for i, matrix in enumerate(matrices)]
     cuts = []
     for number, (key, matrix) in enumerate(zip(keys, matrices, strict=True)):

@@ -3,7 +3,9 @@
 
 #include <errno.h>
 
-#define OPENING " --format --key --prefix --raw-dtype --row-shape --root --threads --io --lilcom "
+#define OPENING                                                                                    \
+    " --format --key --prefix --raw-dtype --row-shape --root --threads --io --lilcom "             \
+    "--storage-option "
 #define FLAG(member, name, value, help) {offsetof(flags, member), name, NULL, value, help}
 
 static const struct flag {
@@ -55,6 +57,8 @@ static const struct flag {
     FLAG(threads, "--threads", "N", "by default the usable CPUs, at most 8"),
     FLAG(io, "--io", "auto|read", "read never maps a file"),
     FLAG(lilcom, "--lilcom", "KIND", "auto, or the arithmetic that wrote it: plain or fused"),
+    {offsetof(flags, storage_option), "--storage-option", "-s", "NAME=VALUE",
+     "for URLs, such as endpoint_url=... or anon=true; may be repeated"},
 };
 enum { FLAG_COUNT = sizeof all_flags / sizeof all_flags[0] };
 
@@ -73,7 +77,7 @@ static int print_help(const command *self)
         snprintf(left, sizeof left, "%s%s%s %s", flag->letter ? flag->letter : "",
                  flag->letter ? ", " : "", flag->name, flag->value ? flag->value : "");
         if (takes(self, flag))
-            printf("  %-20s%s\n", left, flag->help);
+            printf("  %-19s %s\n", left, flag->help);
     }
     printf("\nexample: arraystash %s %s\n", self->name, self->example);
     return 0;
@@ -193,16 +197,28 @@ static int parse_and_run(const command *self, arguments *args, int argc, char **
             used = take_flag(self, &args->flags, argv + i);
         if (used == 0)
             return EXIT_CANNOT_RUN;
+        if (args->flags.storage_option)
+            args->storage_options[args->storage_option_count++] = args->flags.storage_option;
+        args->flags.storage_option = NULL;
     }
     if (args->source_count == 0)
         return complain("%s needs a source; see arraystash %s --help", self->name, self->name);
-    return make_options(args) ? self->run(args) : EXIT_CANNOT_RUN;
+    if (!make_options(args))
+        return EXIT_CANNOT_RUN;
+    stash_remote_options remote = {sizeof remote, args->storage_options};
+    stash_error err;
+    return stash_remote_open(&args->open.remote, &remote, &err) == STASH_OK ? self->run(args)
+                                                                            : report(&err);
 }
 
 int run_command(const command *self, int argc, char **argv)
 {
-    arguments args = {.sources = calloc((size_t)argc + 1, sizeof(stash_source))};
-    int status = args.sources ? parse_and_run(self, &args, argc, argv) : complain("out of memory");
+    arguments args = {.sources = calloc((size_t)argc + 1, sizeof(stash_source)),
+                      .storage_options = (const char **)calloc((size_t)argc + 1, sizeof(char *))};
+    int status = args.sources && args.storage_options ? parse_and_run(self, &args, argc, argv)
+                                                      : complain("out of memory");
+    stash_remote_close(args.open.remote);
+    free((void *)args.storage_options);
     free(args.sources);
     return status;
 }

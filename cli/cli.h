@@ -16,6 +16,7 @@ enum { EXIT_DAMAGE = 1, EXIT_CANNOT_RUN = 2 };
 /* Every flag of every command. NULL where it was not given; a switch that was is "". */
 typedef struct flags {
     const char *format, *threads, *io, *root, *prefix, *key, *raw_dtype, *row_shape, *lilcom;
+    const char *storage_option;
     const char *width, *height, *to, *codec, *max_error, *resume, *skip_damaged, *manifest,
         *rebuild_index, *tolerance;
     const char *include, *exclude, *max_shard_size, *checksums, *weights, *missing;
@@ -27,6 +28,8 @@ typedef struct arguments {
     flags flags;
     stash_source *sources;
     size_t source_count;
+    const char **storage_options; /* the one flag that may be repeated */
+    size_t storage_option_count;
     stash_open_options open;
     stash_read_options read;
     uint64_t row_shape[STASH_MAX_RANK];

@@ -71,7 +71,7 @@ static int list_item(const stash_store *store, int64_t position, const flags *f)
     print_text(key, size < sizeof key ? size : sizeof key - 1, f->json);
     if (record) {
         print_record(record, f->json);
-    } else if (status == STASH_OK) {
+    } else if (info.array.type_name) {
         print_item(&info, f->json);
     } else if (f->json || status == STASH_UNSUPPORTED) {
         fputs(f->json ? ", \"error\": " : "\t", stdout);

@@ -19,7 +19,8 @@ static stash_status start_file(job *j, stash_writer **writer, const char *path)
 {
     stash_write_options options = {.struct_size = sizeof options,
                                    .mode = j->args->flags.force ? STASH_REPLACE : STASH_CREATE,
-                                   .format = "npy"};
+                                   .format = "npy",
+                                   .remote = j->args->open.remote};
     return path ? stash_writer_open(writer, path, &options, &j->err) : STASH_OK;
 }
 

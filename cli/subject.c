@@ -52,7 +52,8 @@ int open_subject(arguments *args, bool takes_records, subject *s)
         !parse_number("--stop", f->stop, INT64_MIN, &s->stop))
         return EXIT_CANNOT_RUN;
     const char *last = args->sources[args->source_count - 1].path;
-    if (!f->key && args->source_count == 2 && !path_exists(last) && !strchr(last, '*')) {
+    if (!f->key && args->source_count == 2 && !path_exists(last) && !strchr(last, '*') &&
+        !strstr(last, "://")) {
         args->open.key = last;
         args->source_count--;
     }

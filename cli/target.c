@@ -28,7 +28,7 @@ bool parse_target(const arguments *args, target *t)
                    : f->resume ? STASH_APPEND
                                : STASH_CREATE,
                    f->to, f->codec, args->open.threads, show_items, &t->started,
-                   .checksums = f->checksums},
+                   .checksums = f->checksums, .remote = args->open.remote},
                   .started = seconds_now()};
     if (f->force && f->resume)
         return !complain("give --force or --resume, not both");

@@ -212,6 +212,39 @@ STASH_API stash_value *stash_value_slot(stash_value *container, size_t index);
 /* After the value has been set. False if the style is not one for its kind. */
 STASH_API bool stash_value_set_style(stash_value *value, stash_style style);
 
+/* ---- Remote storage ---- */
+
+/* How URLs are reached. Wherever a path is taken, so is a URL; with no stash_remote in the options,
+ * the usual AWS variables and files apply. */
+typedef struct stash_remote stash_remote;
+struct stash_backend; /* arraystash_plugin.h */
+
+typedef struct stash_credentials {
+    char key[256];
+    char secret[256];
+    char token[8192];
+} stash_credentials;
+
+/* Its functions receive `context`, and may run on any thread. */
+typedef struct stash_remote_options {
+    size_t struct_size;
+    const char *const *storage_options; /* "NAME=VALUE" as in docs/remote.md; NULL ends them */
+    /* Asked about once a minute, if no option or variable gives keys. It returns 0 or an errno
+     * value; if it leaves the key empty, the AWS files are read. `profile` may be NULL. */
+    int (*find_credentials)(void *context, const char *profile, stash_credentials *found);
+    stash_progress keeps_waiting;        /* called while a server is waited for, with no steps */
+    const struct stash_backend *backend; /* serves the schemes other than http, https and s3 */
+    void (*release)(void *context);      /* called last, unless the opening fails */
+    void *context;
+} stash_remote_options;
+
+/* It takes the environment as it is now, and makes no request. */
+STASH_API STASH_CHECKED stash_status stash_remote_open(stash_remote **remote,
+                                                       const stash_remote_options *options,
+                                                       stash_error *err);
+/* Handles that were opened with it keep it alive. */
+STASH_API void stash_remote_close(stash_remote *remote);
+
 /* ---- Opening ---- */
 
 typedef enum stash_io_mode {
@@ -226,8 +259,6 @@ typedef enum stash_lilcom_mode {
     STASH_LILCOM_PLAIN = 1, /* as x86-64 builds */
     STASH_LILCOM_FUSED = 2  /* as builds that fuse multiply and add */
 } stash_lilcom_mode;
-
-struct stash_backend; /* arraystash_plugin.h */
 
 typedef struct stash_open_options {
     size_t struct_size;
@@ -247,6 +278,7 @@ typedef struct stash_open_options {
     void *backend_context;
     stash_lilcom_mode lilcom;
     bool salvages; /* open what is known to be damaged, for the items that still read */
+    stash_remote *remote;
 } stash_open_options;
 
 /* One of several things to open together: a path, bytes in memory, or a function that reads.
@@ -331,6 +363,14 @@ STASH_API STASH_CHECKED stash_status stash_store_key(const stash_store *store, i
 STASH_API STASH_CHECKED stash_status stash_store_index(const stash_store *store, const char *key,
                                                        size_t size, int64_t *position,
                                                        stash_error *err);
+/* Many keys, which in a remote file are looked up side by side. */
+STASH_API STASH_CHECKED stash_status stash_store_index_many(const stash_store *store,
+                                                            const char *const *keys,
+                                                            const size_t *sizes, size_t count,
+                                                            int64_t *positions, stash_error *err);
+/* Whether it has read from a URL, so that even a key may mean waiting for a server. */
+STASH_API bool stash_store_is_remote(const stash_store *store);
+
 typedef struct stash_file_summary {
     size_t struct_size;
     const char *path; /* this and `format` are borrowed from the Store */
@@ -602,9 +642,9 @@ typedef struct stash_write_options {
     double max_error; /* stash: how far any float may move, which makes "grid" their codec */
     /* stash: a dict with no arrays; safetensors: one of text. It is added to what the file has. */
     const stash_value *metadata;
-    uint64_t
-        max_shard_size; /* safetensors: beyond these bytes of tensors, shards and their index */
-    bool checksums;     /* safetensors: keep one for each tensor, which reads then check */
+    uint64_t max_shard_size; /* safetensors: the bytes of tensors beyond which it is sharded */
+    bool checksums;          /* safetensors: keep one for each tensor, which reads then check */
+    stash_remote *remote;
 } stash_write_options;
 
 /* Reads a size such as "5GB", "500 MiB" or "1000". False if it is none, or is 0. */
@@ -855,6 +895,7 @@ typedef struct stash_address {
     const char *key;  /* for those, the bytes themselves */
     size_t key_size;
     stash_lilcom_mode lilcom;
+    stash_remote *remote;
 } stash_address;
 
 /* As stash_store_read. The process keeps the last archives open, and notices when one has changed.
@@ -883,6 +924,7 @@ typedef struct stash_storage_options {
     int kaldi_method;      /* from 1 to 7; by default uncompressed */
     const struct stash_backend *backend;
     void *backend_context;
+    stash_remote *remote;
 } stash_storage_options;
 
 /* Unlike a Writer it works in place, as lhotse's do: each array can be read as soon as it is put,

@@ -94,7 +94,18 @@ typedef struct stash_backend {
      * processes share, until unmap; EREMOTE on a network filesystem. A backend that has this must
      * also let `map` reach past the end of a growing file. */
     int (*share)(void *context, const char *path, uint64_t size, bool creates, void **data);
+
+    /* Each call waits for a server. The library then joins nearby ranges, keeps some bytes, calls
+     * from many threads, and holds each file open; a read of one that has been replaced must give
+     * ESTALE. It writes a file in order, once, after spooling it locally if need be. */
+    bool is_remote;
+    /* For a remote one: open, with a read of the range at once. May be NULL. */
+    int (*open_and_read)(void *context, const char *path, stash_range *range,
+                         stash_file_info *info);
 } stash_backend;
+
+/* For a remote backend's function that is about to fail, to word the cause. Returns `os_error`. */
+STASH_API int stash_backend_fail(int os_error, const char *reason);
 
 /* The local disk. It ignores its context. */
 STASH_API const stash_backend *stash_backend_local(void);

@@ -18,7 +18,7 @@ def fault(path: Path, header: str, is_ours: bool) -> str | None:
         return None if allowed else "assumes POSIX"
     if path.parts[0] != "src":
         is_own = "/" not in header and (ROOT / path.parent / header).exists()
-        return None if is_own or header == "arraystash.h" else "is not the public header"
+        return None if is_own or (ROOT / "include" / header).exists() else "is not a public header"
     if (ROOT / "include" / header).exists():
         return None
     layer = header.split("/")[0]

@@ -140,6 +140,7 @@ def convert(
     skip_damaged: bool = False,
     manifest: Path | None = None,
     threads: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> ConvertReport:
     """Writes a source in another format, with no loss unless `dtype` or `max_error` is given.
@@ -151,11 +152,16 @@ def convert(
         field: keep only this of each record.
         include, exclude: patterns of keys, in which * is any text.
         manifest: also write the source's lhotse manifest, pointing at the result.
+        storage_options: for the source and the target. An open Store keeps its own.
         options: those of `open`.
     """
-    store = _as_store(source, threads=threads, salvages=skip_damaged, **options)
+    store = _as_store(
+        source, threads=threads, salvages=skip_damaged, storage_options=storage_options, **options
+    )
     contents = max_error, metadata, max_shard_size, checksums
-    target = native_target(_as_given(path), mode, format, codec, threads, *contents)
+    target = native_target(
+        _as_given(path), mode, format, codec, threads, *contents, storage_options
+    )
     report = _native.convert(
         store._handle,
         _making(target, dtype, include, exclude),
@@ -182,6 +188,7 @@ def merge(
     max_shard_size: int | str | None = None,
     checksums: bool = False,
     threads: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> MergeReport:
     """Writes a weighted sum of checkpoints, by default their average, in bounded memory.
@@ -196,9 +203,10 @@ def merge(
         raise TypeError("merge takes a list of sources, one for each checkpoint")
     if missing not in _MISSING:
         raise ValueError(f"missing must be one of {_MISSING}, not {missing!r}")
-    stores = [_as_store(source, prefix=prefix, threads=threads, **options) for source in sources]
+    options |= {"prefix": prefix, "threads": threads, "storage_options": storage_options}
+    stores = [_as_store(source, **options) for source in sources]
     contents = None, metadata, max_shard_size, checksums
-    target = native_target(_as_given(path), mode, format, None, threads, *contents)
+    target = native_target(_as_given(path), mode, format, None, threads, *contents, storage_options)
     report = _native.merge(
         tuple(store._handle for store in stores),
         _making(target, dtype, include, exclude),
@@ -219,7 +227,7 @@ def verify(source: Source | Store, *, rebuild_index: bool = False, **options: An
         sources, opening = source._sources, source._opening
     else:
         sources, opening = native_sources(source), _opening(**options)
-    return VerifyReport(**_native.verify((sources, *opening.native_arguments()), rebuild_index))
+    return VerifyReport(**_native.verify(opening.native_arguments(sources), rebuild_index))
 
 
 def diff(

@@ -260,7 +260,7 @@ class _Values(ValuesView[Any]):
 
 def _open_store(source: Source, opening: Opening, keys: list[str] | None = None) -> Store:
     sources = native_sources(source)
-    store = Store(_native.store_open(sources, *opening.native_arguments()), sources, opening)
+    store = Store(_native.store_open(*opening.native_arguments(sources)), sources, opening)
     return store if keys is None else store.select(keys)
 
 
@@ -288,7 +288,7 @@ def open(
     """Opens files as a Store.
 
     Args:
-        source: a path, folder, glob, bytes or seekable binary file, or a list of these.
+        source: a path, folder, glob, URL, bytes or seekable binary file, or a list of these.
         prefix: keep the keys that start so, and strip it.
         lilcom: the arithmetic that wrote lilcom blobs. By default each array's first chunk tells.
         allow_pickle: let Python's loader, which runs code, read the items that hold other classes.
@@ -298,6 +298,7 @@ def open(
         threads: by default the usable CPUs, at most 8; one inside a DataLoader worker.
         io: "read" never maps a file, so that one cut during a call is an error too.
         root: where the relative paths in a manifest start.
+        storage_options: how URLs are reached; see docs/remote.md.
     """
     opening = Opening.of(
         format,

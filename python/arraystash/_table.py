@@ -180,7 +180,7 @@ class Table(Reader):
 
 def _open_table(source: Source, opening: Opening) -> Table:
     sources = native_sources(source)
-    return Table(_native.table_open(sources, *opening.native_arguments()), sources, opening)
+    return Table(_native.table_open(*opening.native_arguments(sources)), sources, opening)
 
 
 def _copy_table(source: Source, opening: Opening, count: int, fingerprint: int) -> Table:

@@ -13,6 +13,7 @@ import numpy as np
 from arraystash import _arrays, _native
 from arraystash._arrays import Array, DType
 from arraystash._reader import check_threads, encode_key, thread_count
+from arraystash._remote import StorageOptions, shown
 from arraystash._sources import Path, encode_path
 
 _MODES = {"x": 0, "w": 1, "a": 2}
@@ -145,6 +146,7 @@ def create(
     max_shard_size: int | str | None = None,
     checksums: bool = False,
     threads: int | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Writer:
     """Starts a file: stash, safetensors, npy, npz, raw, ark, hdf5 or indexed (.data).
 
@@ -158,10 +160,9 @@ def create(
         checksums: keep one for each tensor in safetensors' metadata.
     """
     encoded = encode_path(path)
-    target = native_target(
-        encoded, mode, format, codec, threads, max_error, metadata, max_shard_size, checksums
-    )
-    return Writer(_native.writer_open(*target), os.fsdecode(encoded))
+    contents = max_error, metadata, max_shard_size, checksums
+    target = native_target(encoded, mode, format, codec, threads, *contents, storage_options)
+    return Writer(_native.writer_open(*target), shown(encoded))
 
 
 def native_target(
@@ -174,10 +175,17 @@ def native_target(
     metadata: Mapping[str, Any] | None,
     max_shard_size: int | str | None,
     checksums: bool,
+    storage_options: Mapping[str, Any] | None,
 ) -> tuple[object, ...]:
     if mode not in _MODES:
         raise ValueError(f'mode must be "x", "w" or "a", not {mode!r}')
     check_threads(threads)
     size = None if max_shard_size is None else str(max_shard_size)
-    contents = max_error or 0, metadata, size, checksums
+    contents = (
+        max_error or 0,
+        metadata,
+        size,
+        checksums,
+        StorageOptions(storage_options).open([path]),
+    )
     return path, _MODES[mode], format, codec, thread_count(threads), *contents

@@ -20,6 +20,15 @@
         PyEval_RestoreThread(saved);                                                               \
     } while (0)
 
+/* For a call that is quick, unless the Store is remote. */
+#define RELEASED_IF_REMOTE(store, result, call)                                                    \
+    do {                                                                                           \
+        PyThreadState *held = stash_store_is_remote(store) ? PyEval_SaveThread() : NULL;           \
+        (result) = (call);                                                                         \
+        if (held)                                                                                  \
+            PyEval_RestoreThread(held);                                                            \
+    } while (0)
+
 /* ---- module.c ---- */
 
 /* Raises what matches, unless a callback has raised already. Returns NULL. */
@@ -110,10 +119,17 @@ typedef struct write_call {
     lent_value metadata;
 } write_call;
 
-/* From (path, mode, format, codec, threads, max_error, metadata, max_shard_size, checksums).
- * Release the metadata afterwards.
+/* From (path, mode, format, codec, threads, max_error, metadata, max_shard_size, checksums,
+ * remote). Release the metadata afterwards.
  */
 bool parse_write(write_call *call, PyObject *tuple);
+
+/* ---- remote.c ---- */
+
+/* An "O&" converter for a stash_remote or None. */
+int optional_remote(PyObject *object, void *remote);
+/* The positions of a tuple of str, found without the GIL. */
+bool find_remotely(const stash_store *store, PyObject *keys, int64_t *positions);
 
 /* ---- store.c ---- */
 
@@ -123,6 +139,7 @@ bool parse_write(write_call *call, PyObject *tuple);
 extern PyMethodDef feed_functions[];
 extern PyMethodDef ops_functions[];
 extern PyMethodDef raw_functions[];
+extern PyMethodDef remote_functions[];
 extern PyMethodDef replay_functions[];
 extern PyMethodDef storage_functions[];
 extern PyMethodDef store_functions[];

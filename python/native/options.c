@@ -107,11 +107,11 @@ bool parse_open(open_call *call, PyObject *args)
     int packed_float4;
     int lilcom;
     int salvages;
-    if (!PyArg_ParseTuple(args, "O!zIpO&O&O&zOpip", &PyTuple_Type, &call->source_list,
+    if (!PyArg_ParseTuple(args, "O!zIpO&O&O&zOpipO&", &PyTuple_Type, &call->source_list,
                           &options->format, &options->threads, &never_maps, optional_path,
                           &options->root, optional_path, &options->prefix, optional_path,
                           &options->key, &options->raw_dtype, &row_shape, &packed_float4, &lilcom,
-                          &salvages))
+                          &salvages, optional_remote, &options->remote))
         return false;
     options->io = never_maps ? STASH_IO_READ : STASH_IO_AUTO;
     options->packed_float4 = packed_float4;
@@ -143,9 +143,9 @@ bool parse_write(write_call *call, PyObject *tuple)
     int checksums;
     const char *shard_size;
     PyObject *metadata;
-    if (!PyArg_ParseTuple(tuple, "yizzIdOzp", &call->path, &mode, &options->format, &options->codec,
-                          &options->threads, &options->max_error, &metadata, &shard_size,
-                          &checksums))
+    if (!PyArg_ParseTuple(tuple, "yizzIdOzpO&", &call->path, &mode, &options->format,
+                          &options->codec, &options->threads, &options->max_error, &metadata,
+                          &shard_size, &checksums, optional_remote, &options->remote))
         return false;
     if (shard_size && !stash_parse_size(shard_size, &options->max_shard_size))
         return PyErr_Format(

@@ -45,8 +45,10 @@ static bool find(const stash_store *store, PyObject *key, int64_t *position)
     if (!bytes)
         return false;
     stash_error err;
-    stash_status status = stash_store_index(store, PyBytes_AsString(bytes),
-                                            (size_t)PyBytes_Size(bytes), position, &err);
+    stash_status status;
+    const char *text = PyBytes_AsString(bytes);
+    size_t size = (size_t)PyBytes_Size(bytes);
+    RELEASED_IF_REMOTE(store, status, stash_store_index(store, text, size, position, &err));
     Py_DECREF(bytes);
     return status == STASH_OK || raise_error(&err);
 }
@@ -58,13 +60,15 @@ static int64_t *find_all(const stash_store *store, PyObject *keys, size_t column
     int64_t *positions = PyMem_Calloc(*count * columns, sizeof *positions);
     if (!positions)
         return (int64_t *)PyErr_NoMemory();
-    for (size_t i = 0; i < *count; i++) {
-        if (!find(store, PyTuple_GetItem(keys, (Py_ssize_t)i), &positions[i])) {
-            PyMem_Free(positions);
-            return NULL;
-        }
-    }
-    return positions;
+    bool is_together = stash_store_is_remote(store);
+    for (size_t i = 0; is_together && i < *count; i++)
+        is_together = PyUnicode_Check(PyTuple_GetItem(keys, (Py_ssize_t)i));
+    bool is_found = !is_together || find_remotely(store, keys, positions);
+    for (size_t i = 0; !is_together && is_found && i < *count; i++)
+        is_found = find(store, PyTuple_GetItem(keys, (Py_ssize_t)i), &positions[i]);
+    if (!is_found)
+        PyMem_Free(positions);
+    return is_found ? positions : NULL;
 }
 
 static PyObject *store_open(PyObject *module, PyObject *args)
@@ -127,7 +131,11 @@ static PyObject *store_key(PyObject *module, PyObject *args)
         return NULL;
     char short_key[256];
     stash_error err;
-    if (stash_store_key(h.store, position, short_key, sizeof short_key, &size, &err) != STASH_OK)
+    stash_status status;
+    RELEASED_IF_REMOTE(
+        h.store, status,
+        stash_store_key(h.store, position, short_key, sizeof short_key, &size, &err));
+    if (status != STASH_OK)
         return raise_error(&err);
     if (size < sizeof short_key)
         return key_to_python(short_key, size);
@@ -157,7 +165,9 @@ static PyObject *store_fingerprint(PyObject *module, PyObject *args)
     long long count;
     if (!PyArg_ParseTuple(args, "O&L", as_store, &h, &count))
         return NULL;
-    return PyLong_FromUnsignedLongLong(stash_store_fingerprint(h.store, count));
+    uint64_t fingerprint;
+    RELEASED_IF_REMOTE(h.store, fingerprint, stash_store_fingerprint(h.store, count));
+    return PyLong_FromUnsignedLongLong(fingerprint);
 }
 
 static PyObject *store_metadata(PyObject *module, PyObject *capsule)

@@ -5,7 +5,11 @@
 
 static void destroy_writer(PyObject *capsule)
 {
-    stash_writer_close(PyCapsule_GetPointer(capsule, WRITER));
+    stash_writer *writer = PyCapsule_GetPointer(capsule, WRITER);
+    /* It may have an upload to abort. */
+    PyThreadState *saved = PyEval_SaveThread();
+    stash_writer_close(writer);
+    PyEval_RestoreThread(saved);
 }
 
 static int as_writer(PyObject *object, void *out)
@@ -116,9 +120,9 @@ static PyObject *writer_contains(PyObject *module, PyObject *args)
         return NULL;
     bool is_there;
     stash_error err;
-    return stash_writer_contains(writer, key, (size_t)size, &is_there, &err) == STASH_OK
-               ? PyBool_FromLong(is_there)
-               : raise_error(&err);
+    stash_status status;
+    RELEASED(status, stash_writer_contains(writer, key, (size_t)size, &is_there, &err));
+    return status == STASH_OK ? PyBool_FromLong(is_there) : raise_error(&err);
 }
 
 static PyObject *writer_put_value(PyObject *module, PyObject *args)

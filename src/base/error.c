@@ -1,5 +1,7 @@
 #include "base/error.h"
 
+#include "base/url.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -8,8 +10,9 @@ static void write_from(stash_error *err, size_t start, const char *format, va_li
 
 static void write_from(stash_error *err, size_t start, const char *format, va_list args)
 {
-    char raw[sizeof err->message];
+    char raw[8 * sizeof err->message]; /* with room for a signed URL's query, which then goes */
     (void)vsnprintf(raw, sizeof raw, format, args);
+    stash_url_hide_secrets_in(raw);
     stash_escape(err->message + start, sizeof err->message - start, raw, strlen(raw));
 }
 

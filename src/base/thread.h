@@ -17,6 +17,9 @@ typedef enum stash_lock_id {
     STASH_LOCK_PAGES,   /* the spare result buffers */
     STASH_LOCK_PARKED,  /* the parked deflate streams */
     STASH_LOCK_TARGETS, /* files opened through references and storage keys */
+    STASH_LOCK_CACHE,   /* the bytes kept of remote files */
+    STASH_LOCK_CURL,    /* held while libcurl works, which never waits */
+    STASH_LOCK_NETWORK, /* the transfers yet to start, credentials and buckets' regions */
     STASH_LOCK_COUNT
 } stash_lock_id;
 

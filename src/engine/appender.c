@@ -97,10 +97,11 @@ stash_status stash_appender_open(stash_appender *a, stash_write_mode mode, stash
     /* Staging keeps out those who would replace the file, and opening it those who would add to it.
      */
     STASH_TRY(stash_sink_open(&a->sink, a->io, a->path, err));
+    a->sink.is_streamed = a->is_streamed;
     stash_file_info info;
     int failure = a->io.backend->stat(a->io.context, a->path, &info);
     if (failure != ENOENT && (failure != 0 || mode == STASH_CREATE))
-        return stash_fail_os(err, failure ? failure : EEXIST, a->path, "write");
+        return stash_io_fail(a->io, failure ? failure : EEXIST, a->path, "write", err);
     a->may_replace = failure == 0 || mode == STASH_REPLACE;
     if (failure == 0 && (mode == STASH_APPEND || !a->is_streamed))
         STASH_TRY(stash_sink_open_in_place(&a->replaced, a->io, a->path, STASH_APPEND, err));

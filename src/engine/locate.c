@@ -1,5 +1,6 @@
 #include "engine/locate.h"
 
+#include "engine/far.h"
 #include "engine/fields.h"
 #include "engine/window.h"
 
@@ -316,10 +317,13 @@ stash_status stash_locate(stash_catalog *catalog, stash_item *items, size_t coun
                           stash_arena *arena, stash_error *err)
 {
     search s = {catalog, want, arena, err};
-    for (size_t done = 0; done < count; done += AT_ONCE) {
+    for (size_t done = 0, step; done < count; done += step) {
+        stash_reach reach = atomic_load(&catalog->reach);
+        if (reach == STASH_REACH_FAR && count - done > 1)
+            return stash_locate_far(catalog, items + done, count - done, want, arena, err);
+        step = reach == STASH_REACH_UNKNOWN ? 1 : stash_min(AT_ONCE, count - done);
         stash_arena fetched = {0};
-        stash_status status =
-            locate_some(&s, items + done, stash_min(AT_ONCE, count - done), &fetched);
+        stash_status status = locate_some(&s, items + done, step, &fetched);
         stash_arena_free(&fetched);
         STASH_TRY(status);
     }

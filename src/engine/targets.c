@@ -81,7 +81,7 @@ static stash_status try_places(attempt *a, const stash_part *from, const stash_r
     return status;
 }
 
-static stash_status open_target(const stash_catalog *catalog, const stash_part *from,
+static stash_status open_target(stash_catalog *catalog, const stash_part *from,
                                 const stash_reference *reference, stash_part **target,
                                 stash_error *err)
 {
@@ -90,7 +90,10 @@ static stash_status open_target(const stash_catalog *catalog, const stash_part *
     a.entry.hints.packed_float4 = catalog->hints.packed_float4;
     a.entry.hints.is_target = true;
     a.entry.hints.salvages = catalog->hints.salvages;
+    a.entry.is_transient = reference->is_transient;
     stash_status status = try_places(&a, from, reference);
+    if (status == STASH_OK)
+        stash_catalog_note_reach(catalog, *target);
     if (status == STASH_NOT_FOUND && a.tried.data && !a.tried.failed)
         stash_error_set(err, status, "%s: no such file: there is no %s%s", reference->path,
                         (const char *)a.tried.data,

@@ -103,7 +103,7 @@ static stash_status claim_target(stash_writer *writer, stash_write_mode mode, st
     if (failure == 0 && (mode == STASH_CREATE || info.is_folder))
         failure = mode == STASH_CREATE ? EEXIST : EISDIR;
     if (failure != 0)
-        return stash_fail_os(err, failure, writer->path, "write");
+        return stash_io_fail(writer->io, failure, writer->path, "write", err);
     writer->may_replace = true;
     writer->adds = mode == STASH_APPEND && info.size > 0;
     return writer->adds ? open_old(writer, err) : STASH_OK;
@@ -179,7 +179,9 @@ static stash_status set_up(stash_writer *writer, const char *path, const stash_w
     STASH_TRY(stash_copy_options(&options, sizeof options, given, err));
     if (!path || !path[0] || (unsigned)options.mode > STASH_APPEND)
         return stash_fail(err, STASH_INVALID, "a writer needs a path and a valid mode");
-    STASH_TRY(stash_io_for_paths(&writer->io, options.backend, options.backend_context, err));
+    STASH_TRY(stash_io_for_paths(&writer->io, options.backend, options.backend_context,
+                                 options.remote, &writer->arena, err));
+    writer->io = stash_io_at(writer->io, path);
     const char *folder = options.backend ? NULL : stash_working_folder(&writer->arena);
     writer->path = stash_path_join(&writer->arena, folder, path);
     if (!writer->path)

@@ -66,11 +66,11 @@ stash_status stash_shards_list(stash_io io, const char *path, stash_arena *arena
     if (failure == 0)
         failure = add_path(&s, index);
     return failure == 0 || failure == ENOENT ? STASH_OK
-                                             : stash_fail_os(err, failure, path, "write");
+                                             : stash_io_fail(io, failure, path, "write", err);
 }
 
 stash_status stash_shards_remove(stash_io io, const char *path, stash_error *err)
 {
     int failure = io.backend->remove ? io.backend->remove(io.context, path) : ENOTSUP;
-    return failure == 0 ? STASH_OK : stash_fail_os(err, failure, path, "replace");
+    return failure == 0 ? STASH_OK : stash_io_fail(io, failure, path, "replace", err);
 }

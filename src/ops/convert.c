@@ -31,6 +31,7 @@ typedef struct converter {
     stash_report report;
     stash_buffer skipped;
     stash_buffer left_out;
+    stash_arena arena;
     stash_arena scratch; /* for one key */
 } converter;
 
@@ -59,7 +60,8 @@ static stash_status open_result(const converter *c, stash_store **result, stash_
     stash_open_options options = {.struct_size = sizeof options,
                                   .format = c->writer->format->name,
                                   .backend = c->writing.backend,
-                                  .backend_context = c->writing.backend_context};
+                                  .backend_context = c->writing.backend_context,
+                                  .remote = c->writing.remote};
     return stash_store_open(result, c->writer->path, &options, err);
 }
 
@@ -299,8 +301,9 @@ static stash_status check_options(converter *c, stash_error *err)
     STASH_TRY(stash_manifest_check(c->sweep.store, err));
     stash_io io;
     stash_file_info info;
-    STASH_TRY(stash_io_for_paths(&io, c->writing.backend, c->writing.backend_context, err));
-    if (io.backend->stat(io.context, options->manifest, &info) == 0) {
+    STASH_TRY(stash_io_for_paths(&io, c->writing.backend, c->writing.backend_context,
+                                 c->writing.remote, &c->arena, err));
+    if (stash_io_stat(io, options->manifest, &info) == 0) {
         bool is_source = info.identity == c->sweep.store->catalog->parts[0]->file->identity;
         if (c->writing.mode == STASH_CREATE || (is_source && c->writing.mode == STASH_APPEND))
             return stash_fail_os(err, EEXIST, options->manifest, "write");
@@ -388,6 +391,7 @@ stash_status stash_convert(const stash_store *source, const char *path,
     stash_report_add(r, "left_out", stash_report_container(r, STASH_KIND_LIST, &c.left_out));
     stash_writer_close(c.writer);
     stash_sink_close(&c.manifest);
+    stash_arena_free(&c.arena);
     stash_arena_free(&c.scratch);
     return stash_report_end(r, status, report, err);
 }

@@ -15,11 +15,16 @@ static void note_source(stash_sweep *s, const stash_item *item)
     s->met_unchecked |= !stash_part_has_checksums(item->part);
 }
 
-static stash_status fail(stash_sweep *s, int64_t position, const stash_error *why, stash_error *err)
+stash_status stash_sweep_fail(stash_sweep *s, int64_t position, const stash_error *why,
+                              stash_error *err)
 {
-    if (why->status != STASH_NO_MEMORY && why->status != STASH_CANCELLED)
+    /* A server that does not answer says nothing of the item. */
+    bool is_out_of_reach = why->status == STASH_IO && stash_store_is_remote(s->store);
+    if (why->status != STASH_NO_MEMORY && why->status != STASH_CANCELLED && !is_out_of_reach)
         return s->failed(s, (size_t)position, why, err);
-    return stash_fail(err, why->status, "%s", why->message);
+    if (err)
+        *err = *why;
+    return why->status;
 }
 
 static stash_status sweep_blocks(stash_sweep *s, stash_call *c, int64_t position,
@@ -37,7 +42,7 @@ static stash_status sweep_blocks(stash_sweep *s, stash_call *c, int64_t position
         stash_array block = {0};
         stash_error why;
         if (stash_call_read(c, (int64_t)row, (int64_t)end, &block, &why) != STASH_OK)
-            return fail(s, position, &why, err);
+            return stash_sweep_fail(s, position, &why, err);
         stash_status status = s->take_block ? s->take_block(s, (size_t)position, layout, &block,
                                                             end == item->rows, err)
                                             : STASH_OK;
@@ -91,7 +96,7 @@ static stash_status sweep_together(stash_sweep *s, stash_call *c, stash_outline 
         status = stash_call_fill(c, o, &why);
     *splits = status != STASH_OK && count > 1;
     if (status != STASH_OK)
-        return *splits ? STASH_OK : fail(s, *positions, &why, err);
+        return *splits ? STASH_OK : stash_sweep_fail(s, *positions, &why, err);
     s->bytes += bytes;
     return hand_over(s, c, o, positions, err);
 }

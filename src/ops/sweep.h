@@ -34,6 +34,9 @@ struct stash_sweep {
 };
 
 stash_status stash_sweep_run(stash_sweep *sweep, stash_error *err);
+/* Calls `failed`, unless the fault is not the item's. */
+stash_status stash_sweep_fail(stash_sweep *sweep, int64_t position, const stash_error *why,
+                              stash_error *err);
 /* Adds the item's key, or its position if that is lost too, and the reason. */
 void stash_sweep_note(const stash_sweep *sweep, size_t position, const stash_error *why,
                       stash_report *report, stash_buffer *pairs);

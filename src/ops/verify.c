@@ -33,9 +33,7 @@ static stash_status check_key(stash_sweep *sweep, size_t position, bool *is_want
         status = stash_store_index(sweep->store, key.data, key.size, &found, &why);
     stash_arena_free(&arena);
     *is_wanted = status == STASH_OK;
-    if (status == STASH_NO_MEMORY)
-        return stash_fail_memory(err);
-    return *is_wanted ? STASH_OK : note_failure(sweep, position, &why, err);
+    return *is_wanted ? STASH_OK : stash_sweep_fail(sweep, (int64_t)position, &why, err);
 }
 
 static stash_status rebuild(verifier *v, const char *path, const stash_open_options *opening,
@@ -43,7 +41,8 @@ static stash_status rebuild(verifier *v, const char *path, const stash_open_opti
 {
     stash_entry model = {0};
     stash_file_info info;
-    STASH_TRY(stash_io_for_paths(&model.io, opening->backend, opening->backend_context, err));
+    STASH_TRY(stash_io_for_paths(&model.io, opening->backend, opening->backend_context,
+                                 opening->remote, arena, err));
     const char *data = path ? stash_data_path(path, &model, arena) : "";
     const char *index = data ? stash_indexed_sibling(arena, data, ".idx") : NULL;
     if (!index)
@@ -52,7 +51,7 @@ static stash_status rebuild(verifier *v, const char *path, const stash_open_opti
         return stash_fail(err, STASH_INVALID,
                           "%s: only an IndexedDataset's index can be rebuilt, from its .data",
                           data);
-    if (model.io.backend->stat(model.io.context, index, &info) == 0)
+    if (stash_io_stat(model.io, index, &info) == 0)
         return STASH_OK;
     bool is_rebuilt;
     STASH_TRY(stash_indexed_rebuild(model.io, data, &v->sweep.run, &is_rebuilt, err));

@@ -12,7 +12,7 @@ import pytest
 from helpers import ROOT, run
 
 TOOLS = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-OPTIONAL = ["LIBYAML", "LIBURING", "HDF5", "ZSTD"]
+OPTIONAL = ["LIBYAML", "LIBURING", "HDF5", "ZSTD", "CURL"]
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +62,7 @@ def test_git_with_no_optional_library(source):
     assert "lib" not in install(f"git+file://{source}", *off).replace("zlib", "")
     Path("c.yaml").write_text("d: 1\n")
     assert "libyaml-dev" in run("env/bin/arraystash", "info", "c.yaml", status=2).stderr
+    assert "libcurl4" in run("env/bin/arraystash", "info", "s3://b/x.npy", status=2).stderr
 
 
 def test_the_c_library(source):
