@@ -136,6 +136,8 @@ static stash_status open_part(void *context, size_t index, stash_worker *worker,
     stash_catalog *catalog = context;
     stash_entry entry = catalog->entries[index];
     entry.worker = worker;
+    entry.may_be_lost =
+        catalog->options.salvages && catalog->count > 1 && !catalog->hints.for_table;
     return stash_part_open(&catalog->parts[index], &entry, catalog->options.io == STASH_IO_AUTO,
                            err);
 }

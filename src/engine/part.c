@@ -107,6 +107,25 @@ static stash_status open_as_detected(stash_part *part, const stash_entry *entry,
     return status;
 }
 
+static stash_status open_or_give_up(stash_part *part, const stash_entry *entry, const uint8_t *head,
+                                    stash_error *err)
+{
+    static const stash_format lost = {.name = "damaged"};
+    stash_error why;
+    stash_status status = open_as_detected(part, entry, head, &why);
+    if (status != STASH_CORRUPT) {
+        if (status != STASH_OK && err)
+            *err = why;
+        return status;
+    }
+    if (part->format && part->format->close)
+        part->format->close(part);
+    stash_keys_free(&part->keys);
+    *part = (stash_part){&lost, part->file, part->arena};
+    part->unlisted = stash_arena_copy(&part->arena, &why, sizeof why);
+    return part->unlisted ? STASH_OK : stash_fail_memory(err);
+}
+
 stash_status stash_part_open(stash_part **part, const stash_entry *entry, bool may_map,
                              stash_error *err)
 {
@@ -118,7 +137,7 @@ stash_status stash_part_open(stash_part **part, const stash_entry *entry, bool m
     stash_status status = (entry->is_transient ? stash_file_open_small : stash_file_open)(
         &made->file, entry->io, entry->path, may_map, head, err);
     if (status == STASH_OK)
-        status = open_as_detected(made, entry, head, err);
+        status = (entry->may_be_lost ? open_or_give_up : open_as_detected)(made, entry, head, err);
     if (status == STASH_OK && made->format)
         *part = made;
     else

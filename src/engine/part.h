@@ -12,6 +12,7 @@ typedef struct stash_entry {
     stash_worker *worker; /* may be NULL */
     bool is_unnamed;      /* `path` only stands in for a name */
     bool is_optional;     /* if no format knows it, the part is NULL rather than an error */
+    bool may_be_lost;     /* if it is too damaged to open, the part has no items and says why */
     bool is_transient;    /* one of many small files */
 } stash_entry;
 

@@ -83,9 +83,11 @@ static stash_status set_up(stash_raw_writer *writer, const stash_column *columns
 {
     stash_raw_options options;
     STASH_TRY(stash_copy_options(&options, sizeof options, given, err));
-    STASH_TRY(stash_io_for_paths(&writer->io, options.backend, options.backend_context, err));
+
     if (count == 0 || !columns)
         return stash_fail(err, STASH_INVALID, "a raw writer needs at least one column");
+    STASH_TRY(stash_io_for_local_path(&writer->io, options.backend, options.backend_context,
+                                      columns->name, err));
     writer->columns = stash_arena_alloc(&writer->arena, count, sizeof *writer->columns);
     if (!writer->columns)
         return stash_fail_memory(err);

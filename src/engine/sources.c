@@ -204,6 +204,20 @@ static stash_status pick_leaders(const expansion *x, const stash_paths *files, c
     return STASH_OK;
 }
 
+/* Other programs' files end in .data too, but have no .idx of the same name. */
+static bool is_data_among(const char *path, const stash_paths *files, const stash_hints *hints)
+{
+    if (is_data_by_name(path, hints) || hints->format ||
+        !stash_text_ends(stash_text_of(path), ".data"))
+        return is_data_by_name(path, hints);
+    size_t stem = strlen(path) - strlen("data");
+    for (size_t i = 0; i < stash_paths_count(files); i++)
+        if (strncmp(stash_paths_at(files, i), path, stem) == 0 &&
+            strcmp(stash_paths_at(files, i) + stem, "idx") == 0)
+            return true;
+    return false;
+}
+
 static stash_status pick_data(const expansion *x, const stash_paths *files, const char *base,
                               stash_buffer *indexes)
 {
@@ -227,7 +241,7 @@ static stash_status pick_data(const expansion *x, const stash_paths *files, cons
         if (format == &stash_format_safetensors &&
             (!checkpoint || stash_path_folder(path).size < stash_path_folder(checkpoint).size))
             checkpoint = path;
-        any_by_name |= is_data_by_name(path, hints);
+        any_by_name |= is_data_among(path, files, hints);
         if (format && format->indexes_suffix && is_data_by_name(path, hints) &&
             !stash_buffer_append(indexes, (const void *)&path, sizeof path))
             return stash_fail_memory(x->err);
@@ -241,7 +255,7 @@ static stash_status pick_data(const expansion *x, const stash_paths *files, cons
         const char *path = stash_paths_at(files, i);
         if (checkpoint && is_earlier_checkpoint(path, checkpoint))
             continue;
-        if (any_by_name ? is_data_by_name(path, hints) && !is_indexed(path, indexes)
+        if (any_by_name ? is_data_among(path, files, hints) && !is_indexed(path, indexes)
                         : !is_companion(path))
             STASH_TRY(add(x, path, base, !any_by_name && !hints->format));
     }
@@ -279,6 +293,20 @@ static stash_status sweep(const expansion *x, const char *folder, const char *pa
     return status == STASH_OK ? check_added(x, before) : status;
 }
 
+/* An .idx stands for its .data, unless that is matched too. */
+static stash_status add_match(const expansion *x, const char *path, const stash_paths *found)
+{
+    const char *data = stash_text_ends(stash_text_of(path), ".idx")
+                           ? stash_data_path(path, x->model, x->arena)
+                           : path;
+    if (!data)
+        return stash_fail_memory(x->err);
+    for (size_t i = 0; data != path && i < stash_paths_count(found); i++)
+        if (strcmp(stash_paths_at(found, i), data) == 0)
+            return STASH_OK;
+    return add(x, data, NULL, false);
+}
+
 static stash_status add_matches(const expansion *x, const char *folder, const char *pattern)
 {
     const char *last = stash_path_name(pattern);
@@ -291,7 +319,7 @@ static stash_status add_matches(const expansion *x, const char *folder, const ch
     for (size_t i = 0; status == STASH_OK && i < stash_paths_count(&found); i++) {
         const char *path = stash_paths_at(&found, i);
         bool is_folder = stash_text_ends(stash_text_of(path), "/");
-        status = is_folder ? sweep(x, path, "**", NULL) : add(x, path, NULL, false);
+        status = is_folder ? sweep(x, path, "**", NULL) : add_match(x, path, &found);
     }
     stash_paths_free(&found);
     return status == STASH_OK && !picks_by_number(last) ? check_added(x, before) : status;

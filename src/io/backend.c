@@ -168,6 +168,16 @@ static const void *source_map(void *context, stash_handle file, uint64_t size, s
     return ((const stash_source *)context)->data;
 }
 
+stash_status stash_io_for_local_path(stash_io *io, const stash_backend *backend, void *context,
+                                     const char *path, stash_error *err)
+{
+    if (!backend && path && stash_url_lead(path) > 0)
+        return stash_fail(err, STASH_UNSUPPORTED,
+                          "%s: this must be on a local disk, as it grows in place", path);
+    *io = (stash_io){backend ? backend : stash_backend_local(), context};
+    return stash_backend_check(io->backend, err);
+}
+
 stash_io stash_io_for_source(const stash_source *source)
 {
     static const stash_backend backend = {

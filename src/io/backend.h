@@ -17,6 +17,9 @@ stash_status stash_backend_check(const stash_backend *backend, stash_error *err)
  * result lasts as long as the arena. */
 stash_status stash_io_for_paths(stash_io *io, const stash_backend *backend, void *context,
                                 stash_remote *remote, stash_arena *arena, stash_error *err);
+/* The same for what must lie on this host, which refuses a URL. */
+stash_status stash_io_for_local_path(stash_io *io, const stash_backend *backend, void *context,
+                                     const char *path, stash_error *err);
 /* Serves the one file that a source's `data` or `read` holds. It borrows the source. */
 stash_io stash_io_for_source(const stash_source *source);
 /* Whether reading through it runs the caller's own functions. */

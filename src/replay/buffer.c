@@ -46,8 +46,8 @@ static stash_status take_options(stash_replay *replay, const char *path,
     replay->random = options->seed ? stash_mix(*options->seed) : stash_unique_number();
     replay->fork_generation = stash_fork_generation();
     replay->folder.forget = forget_segment;
-    STASH_TRY(
-        stash_io_for_paths(&replay->folder.io, options->backend, options->backend_context, err));
+    STASH_TRY(stash_io_for_local_path(&replay->folder.io, options->backend,
+                                      options->backend_context, path, err));
     const char *here = options->backend ? NULL : stash_working_folder(&replay->arena);
     replay->folder.path = stash_path_join(&replay->arena, here, path);
     *head = replay->folder.path

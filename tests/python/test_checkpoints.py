@@ -404,3 +404,13 @@ def test_distilbert_is_merged_with_a_perturbed_copy():
     torch.save(other, "other.bin")
     st.merge([source, "other.bin"], PATH, weights=[0.7, 0.3])
     assert_transformers_runs(source, {n: t * 0.7 + other[n] * 0.3 for n, t in original.items()})
+
+
+def test_shards_are_merged_from_and_written_to_s3(s3):
+    options = {"storage_options": s3.storage_options}
+    tensors = {"odd": vectors(99_999, 3), "n": np.arange(3), "b": vectors(99_999, 4)}
+    path = f"{s3.url}/model.safetensors"
+    write(tensors, path, **options)
+    st.merge([path], path, weights=[2], mode="w", max_shard_size="1.5MB", **options)
+    st.convert(s3.url, PATH, **options)
+    assert_same_tensors(official(), {k: t if k == "n" else 2 * t for k, t in tensors.items()})

@@ -206,3 +206,10 @@ def test_an_index_alone_is_an_existing_target():
     Path("train.idx").write_text("mine")
     with pytest.raises(FileExistsError, match="train.idx"):
         st.create("train.data")
+
+
+@pytest.mark.parametrize("source", [".", "*.idx", "*.[di]*"])
+def test_a_folder_or_a_glob_of_datasets(source):
+    write_classic("0", ITEMS[:2])
+    write_classic("1", ITEMS[2:])
+    assert_same_item(list(st.open(source).values()), ITEMS)

@@ -303,3 +303,15 @@ def test_a_supervisions_arrays_are_converted_too():
     st.convert("cuts.jsonl", "x.stash", manifest="new.jsonl")
     os.rename("f", "gone")
     assert_same(st.open("new.jsonl").read(0, field="supervisions/0/custom/voice"), log_mel(1, 5))
+
+
+def test_a_shard_that_does_not_open_leaves_the_rest_to_be_checked_and_rescued():
+    os.mkdir("f")
+    for number in range(4):
+        stash(f"f/{number}.stash", {f"k{number}": ARRAYS[f"k{number}"]})
+    os.truncate("f/0.stash", os.path.getsize("f/0.stash") - 1)
+    os.truncate("f/3.stash", 0)
+    flip("f/2.stash", ARRAYS["k2"])
+    assert [Path(name).name for name in st.verify("f").damaged] == ["0.stash", "3.stash", "k2"]
+    assert len(st.convert("f", "rescued.npz", skip_damaged=True).skipped) == 3
+    assert list(np.load("rescued.npz")) == ["k1"]
