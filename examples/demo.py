@@ -20,6 +20,7 @@ from arraystash.compat.lhotse import LilcomChunkyWriter
 Array = np.ndarray[Any, Any]
 BATCH = 4096
 SECONDS = 1.0
+SPEECH = "lca", "llc", "ark", "tar"
 
 rng = np.random.default_rng(0)
 
@@ -163,17 +164,45 @@ def show_speech(store: st.Store, originals: Path | None) -> None:
     race(title, lambda draw: store.batch(draw, pad=0)[0], from_npy if originals else None, draws)
 
 
-def is_speech(source: str | Path) -> bool:
+def show_records(store: st.Store, first: dict[Any, Any]) -> None:
+    """Batches of the largest array that the first record has."""
+    print(store)
+    print(f"  its first record has {', '.join(map(repr, first))}")
+    arrays = {name: v for name, v in first.items() if isinstance(v, np.ndarray) and v.ndim > 0}
+    if arrays:
+        field = str(max(arrays, key=lambda name: arrays[name].nbytes))
+        draws = list(rng.choice(np.flatnonzero(store.lengths(field=field)), (50, 32)))
+        race(f"32 of {field!r}", lambda draw: store.batch(draw, field=field)[0], None, draws)
+
+
+def show_items(source: str | Path) -> bool:
+    """Whether it is speech or other records, which it has then shown."""
     try:
         store = st.open(source)
-        return store.info(0).format in ("lca", "llc", "ark", "tar") or isinstance(store[0], dict)
-    except (ValueError, IndexError):
+        is_huge = is_array(store, 0) and store.info(0).stored_bytes > 1e8
+        first = None if is_huge else store[0]
+    except (ValueError, IndexError, st.UnsupportedError):
+        return False
+    if isinstance(first, dict) and "supervisions" not in first:
+        show_records(store, first)
+    elif isinstance(first, dict) or (is_array(store, 0) and store.info(0).format in SPEECH):
+        show_speech(store, None)
+    else:
+        return False
+    return True
+
+
+def is_array(store: st.Store, key: str | int) -> bool:
+    """A torch checkpoint has other things beside its tensors."""
+    try:
+        return store.info(key).shape != () or isinstance(store[key], np.ndarray)
+    except (ValueError, st.UnsupportedError):
         return False
 
 
 def show(source: str | Path, key: str | None = None, **options: Any) -> None:
-    if not key and not options["raw_dtype"] and is_speech(source):
-        return show_speech(st.open(source), None)
+    if not key and not options["raw_dtype"] and show_items(source):
+        return None
     try:
         table: st.Table | None = st.open_table(source, key=key, **options)
     except ValueError:
@@ -192,7 +221,7 @@ def show(source: str | Path, key: str | None = None, **options: Any) -> None:
             draws = list(rng.integers(0, len(table), (100, BATCH)))
             return race(f"{BATCH} random rows", table.take, None, draws)
     store = st.open(source, **options)
-    keys = [store.key(i) for i in range(min(len(store), 200))]
+    keys = [store.key(i) for i in range(min(len(store), 200)) if is_array(store, i)]
     return show_store(store, {key: numpy_array(key, store.info(key)) for key in keys})
 
 
@@ -245,7 +274,11 @@ def main() -> None:
             )
         if not own:
             print()
-            show_speech(make_speech(Path(scratch), arguments.megabytes), Path(scratch))
+            speech = make_speech(Path(scratch), arguments.megabytes)
+            show_speech(speech, Path(scratch))
+            print()
+            st.convert(speech, Path(scratch, "speech.stash"), max_error=2**-6)
+            show_speech(st.open(Path(scratch, "speech.stash")), Path(scratch))
 
 
 if __name__ == "__main__":

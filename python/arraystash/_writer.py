@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NoReturn, Self
 
@@ -17,6 +18,7 @@ from arraystash._remote import StorageOptions, shown
 from arraystash._sources import Path, encode_path
 
 _MODES = {"x": 0, "w": 1, "a": 2}
+_COMMIT_SECONDS = 2.0
 
 
 class Writer:
@@ -33,7 +35,9 @@ class Writer:
         self._path = path
         self._lock = threading.RLock()
         self._process = os.getpid()
-        self._takes_records = _native.writer_state(handle)[0]
+        self._takes_records, self._is_live, _ = _native.writer_state(handle)
+        self._timer: threading.Timer | None = None
+        self._late_failure: OSError | None = None
 
     def _call(self, function: Any, *arguments: Any) -> Any:
         # Checked before the lock, which a fork may have copied while it was held.
@@ -44,7 +48,17 @@ class Writer:
         with self._lock:
             if self._handle is None:
                 raise ValueError(f"{self._path}: this Writer is closed")
+            if failure := self._late_failure:
+                self._late_failure = None
+                raise failure
             return function(self._handle, *arguments)
+
+    def _commit_later(self) -> None:
+        """The library commits as items come, which leaves those before a pause."""
+        if self._is_live and self._timer is None:
+            self._timer = threading.Timer(_COMMIT_SECONDS, _commit_if_open, [weakref.ref(self)])
+            self._timer.daemon = True
+            self._timer.start()
 
     def __setitem__(self, key: str, item: Array) -> None:
         self._put(encode_key(key), item)
@@ -52,6 +66,7 @@ class Writer:
     def _put(self, key: bytes | None, item: Any) -> None:
         if self._takes_records:
             self._call(_native.writer_put_value, key, item)
+            self._commit_later()
         else:
             self._call(_native.writer_put, key, _arrays.describe_input(item))
 
@@ -84,6 +99,7 @@ class Writer:
         finally:
             stream._writer = None
         self._call(_native.stream_end)
+        self._commit_later()
 
     def commit(self) -> None:
         """Makes all that was written so far visible and durable. Writing may go on."""
@@ -91,7 +107,14 @@ class Writer:
 
     def abort(self) -> None:
         """Closes the Writer and drops whatever was not committed."""
-        self._handle = None
+        if self._process != os.getpid():
+            self._handle = None
+            return
+        # The file's lock must be free on return, so a commit under way is waited for.
+        with self._lock:
+            self._handle = None
+            if self._timer:
+                self._timer.cancel()
 
     def close(self) -> None:
         """Commits and closes. Closing again does nothing."""
@@ -118,6 +141,20 @@ class Writer:
                 self.commit()
         finally:
             self.abort()
+
+
+def _commit_if_open(reference: weakref.ref[Writer]) -> None:
+    writer = reference()
+    if writer is None:
+        return
+    with writer._lock:
+        writer._timer = None
+        try:
+            writer.commit()
+        except ValueError:  # it is closed, or a stream is open
+            pass
+        except OSError as failure:
+            writer._late_failure = failure
 
 
 class Stream:

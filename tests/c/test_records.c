@@ -167,10 +167,23 @@ static void convert_verify_and_diff(void **state)
     assert_int_equal(taken(report, "items"), 3);
 }
 
+static void a_writer_commits_by_itself_as_items_come(void **state)
+{
+    stash_writer *writer;
+    OK(stash_writer_open(&writer, "x.stash", NULL, &err));
+    assert_true(stash_writer_is_live(writer));
+    usleep(2100000);
+    OK(stash_writer_put(writer, "a", 1, &(stash_array){mel, STASH_FLOAT32}, &err));
+    stash_writer_close(writer);
+    stash_store *store = opened("x.stash");
+    assert_int_equal(stash_store_count(store), 1);
+    stash_store_close(store);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {TEST(records_come_back),
-                                       TEST(a_damaged_pickle_is_refused_or_read),
-                                       TEST(convert_verify_and_diff)};
+    const struct CMUnitTest tests[] = {
+        TEST(records_come_back), TEST(a_damaged_pickle_is_refused_or_read),
+        TEST(convert_verify_and_diff), TEST(a_writer_commits_by_itself_as_items_come)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
 from helpers import ROOT, run, vecs_bytes, vectors
 
 import arraystash as st
@@ -33,6 +34,14 @@ def test_the_demo_on_a_users_speech():
     with st.create("x.ark", codec="kaldi-2") as writer:
         writer["a"] = vectors(30)
     assert "32 utterances, kaldi-cm" in example("demo.py", "x.ark")
+
+
+def test_the_demo_on_a_users_records_and_torch_checkpoint():
+    with st.create("train.data") as writer:
+        writer.append({"name": "a", "mel": vectors(30), "f0": np.ones(30)})
+    assert "32 of 'mel'" in example("demo.py", "train")
+    torch.save({"epoch": 1, "name": "x", "model": {"w": torch.ones(3)}}, "x.pt")
+    assert "item after item" in example("demo.py", "x.pt")
 
 
 def test_a_faiss_index_is_trained_and_filled():

@@ -265,12 +265,13 @@ def test_writers_are_killed_under_a_live_reader():
         assert_same(array, np.full(i % 5 * 999, i))
 
 
-def test_a_writer_commits_by_itself():
+def test_an_idle_writer_commits_by_itself():
     with st.create("x.stash") as writer:
         writer["a"] = 1
-        time.sleep(2.1)
-        writer["b"] = 2
-        assert len(st.open("x.stash")) == 2
+        deadline = time.monotonic() + 60
+        while len(st.open("x.stash")) == 0:
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
 
 
 def set_flags(flags):

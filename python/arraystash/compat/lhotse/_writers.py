@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import os
 import pathlib
@@ -239,6 +240,11 @@ class StashWriter(FeaturesWriter):
 
     def __exit__(self, exc_type: Any, exc_val: Any, exc_tb: Any) -> None:
         self._writer.__exit__(exc_type, exc_val, exc_tb)
+
+    def __del__(self) -> None:
+        """Its keys are in a manifest by now, so one that is dropped keeps its arrays."""
+        with contextlib.suppress(AttributeError, ValueError):
+            self.close()
 
 
 class _MemoryWriter(FeaturesWriter):
