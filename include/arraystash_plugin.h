@@ -88,7 +88,8 @@ typedef struct stash_backend {
     /* As write, but it reads. safetensors needs it to put tensors in order. */
     int64_t (*read_staged)(void *context, stash_handle staged, uint64_t offset, void *out,
                            size_t size);
-    /* Has publish give it another path in the same folder, as a checkpoint's shards need. */
+    /* Has publish give it another path in the same folder, as a checkpoint's shards need.
+     * With NULL, has discard leave it where it is. */
     int (*retarget)(void *context, stash_handle staged, const char *path);
     /* Maps the first `size` bytes, which it allocates, as writable memory that all the host's
      * processes share, until unmap; EREMOTE on a network filesystem. A backend that has this must

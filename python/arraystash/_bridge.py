@@ -24,8 +24,11 @@ _ERRORS = {
     NotImplementedError: errno.ENOTSUP,
 }
 # What file systems call the things that change when a file is replaced.
-_VERSIONS = ("generation", "ETag", "etag", "blob_id", "sha", "md5Hash", "ino")
-_VERSIONS_BY_TIME = ("mtime", "LastModified", "last_modified", "Last-Modified", "created")
+_VERSIONS = (
+    *("generation", "ETag", "etag", "blob_id", "sha", "md5Hash", "ino", "version_id", "VersionId"),
+    *("CRC", "crc32c", "checksum", "mtime", "LastModified", "last_modified", "Last-Modified"),
+    *("created", "modify", "modificationTime", "updated"),
+)
 
 # By process, profile and environment: when botocore's chain was last run, and what it gave.
 _chains: dict[tuple[object, ...], tuple[float, Any]] = {}
@@ -117,7 +120,7 @@ class Bridge:
         if not is_folder and info.get("size") is None:
             raise NotImplementedError("the file system does not tell its size")
         size = 0 if is_folder else info["size"]
-        marks = [str(info.get(name)) for name in (*_VERSIONS, *_VERSIONS_BY_TIME)]
+        marks = [str(info.get(name)) for name in _VERSIONS]
         digest = hashlib.blake2b(ascii((path, size, marks)).encode(), digest_size=8)
         return size, int.from_bytes(digest.digest()), is_folder
 

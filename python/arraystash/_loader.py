@@ -169,10 +169,11 @@ class _Pass(Iterator[Batch]):
         self._handle: object = loader._open(sampler, state)
 
     def _take(self) -> Batch | None:
-        if self._handle is None:
+        handle = self._handle
+        if handle is None:
             return None
         _ = self._source._handle
-        found = _native.loader_next(self._handle, self._source._wraps)
+        found = _native.loader_next(handle, self._source._wraps)
         if found is None:
             self._handle = None
             return None

@@ -19,7 +19,7 @@ _HARMLESS = re.compile(
     r"|retries|connections|part_size|anon|project|account_name|host|port|revision|repo_type"
 )
 _PASSWORD = re.compile(rb"(?i)^(https?://)[^/?]*@|^([^/]*://)[^/:]*:[^/]*@")
-_QUERY = re.compile(rb"(?is)^(https?://[^?]*)\?.*")
+_QUERY = re.compile(rb"(?is)^(https?://[^?]*|[^?]*://[^?]*(?=.*=))\?.*")
 _HARMLESS_QUERY = re.compile(rb"[^?]*(\?((download|raw|dl|alt|versionId)(=[^&]*)?(&|$))*)?")
 _GROUPS = "client_kwargs", "config_kwargs"
 
@@ -62,8 +62,7 @@ def _recall_url(ticket: str, public: str) -> bytes:
 
 
 def guarded(url: bytes) -> bytes:
-    is_web = scheme_of(url) in ("http", "https")
-    has_secret = _PASSWORD.match(url) or (is_web and not _HARMLESS_QUERY.fullmatch(url))
+    has_secret = _PASSWORD.match(url) or (_QUERY.match(url) and not _HARMLESS_QUERY.fullmatch(url))
     return _SecretUrl(url) if has_secret else url
 
 

@@ -135,6 +135,7 @@ class Sampler:
         # Whether the next pass starts at the cursor, and where the latest one did.
         self._resumes = False
         self._start = 0
+        self._next_epoch: int | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._remake, (), (self._state, self._resumes, self._start)
@@ -186,6 +187,7 @@ class Sampler:
     def set_epoch(self, epoch: int) -> None:
         """Picks the shuffle. Naming the epoch of a state that was just loaded keeps its place."""
         epoch = whole_number("epoch", epoch, 0)
+        self._next_epoch = None
         if not (self._resumes and epoch == self.epoch):
             self._state = self._state._replace(epoch=epoch, cursor=0)
             self._resumes, self._start = False, 0
@@ -204,6 +206,8 @@ class Sampler:
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"this is not a Sampler's state: {error!r}") from None
         # StatefulDataLoader loads only once it is iterated, which is after the user's set_epoch.
+        # Its snapshot may also be short of the epoch's end, and it then runs through the rest.
+        self._next_epoch = self.epoch if self.epoch == state.epoch + 1 else self._next_epoch
         if self._summary(state).steps == 0 and self.epoch == state.epoch + 1:
             state = state._replace(epoch=self.epoch, cursor=0)
         self._state, self._resumes, self._start = state, True, state.cursor
@@ -211,7 +215,7 @@ class Sampler:
     def _begin(self) -> State:
         """DataLoader makes iterators that it never uses, so only a delivery ends the resuming."""
         if not self._resumes:
-            self.set_epoch(self.epoch)
+            self.set_epoch(self._next_epoch or self.epoch)
         return self._state
 
     def _deliver(self, state: State) -> None:

@@ -184,7 +184,8 @@ def _claim(folder: Path, storage_options: Mapping[str, Any] | None) -> str:
         is_used = False
         with contextlib.suppress(FileNotFoundError):
             # With brackets, a glob opens an incomplete series of shards too.
-            st.open(f"{path}/*.stas[h]", storage_options=storage_options).close()
+            anything = f"{path}/[!.]*"
+            st.open(anything, format="raw", raw_dtype="u1", storage_options=storage_options).close()
             is_used = True
     else:
         os.makedirs(path, exist_ok=True)
@@ -207,12 +208,13 @@ class Datasink(ray.data.Datasink[None]):
 
     def _mark(self, number: int) -> None:
         """Two empty shards are a series, and a folder with half a series does not open."""
-        st.create(f"{self._folder}/job-{number}-of-2.stash", **self._options).close()
+        st.create(f"{self._folder}/job-{number}-of-2.stash", "w", **self._options).close()
 
     def on_write_start(self, schema: Any = None) -> None:
         self._mark(1)
 
     def on_write_complete(self, write_result: WriteResult[None]) -> None:
+        self._mark(1)  # Ray starts a write only once there is something to write
         self._mark(2)
 
     def write(self, blocks: Iterable[Block], ctx: Any) -> None:
@@ -276,6 +278,8 @@ def _total(reports: list[st.ConvertReport]) -> st.ConvertReport:
         values = [getattr(report, name) for report in reports]
         if isinstance(first, dict):
             totals[name] = dict(itertools.chain.from_iterable(map(dict.items, values)))
+        elif isinstance(first, list):
+            totals[name] = list(itertools.chain.from_iterable(values))
         else:
             totals[name] = any(values) if isinstance(first, bool) else sum(values)
     return st.ConvertReport(**totals)

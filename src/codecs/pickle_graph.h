@@ -113,6 +113,7 @@ typedef struct pickle_node {
     pickle_cell state;
     int known;              /* a name's rule plus one, once it has been looked up */
     const stash_type *type; /* likewise, of a dtype */
+    bool is_searched;       /* for a storage, and has led to none so far */
 } pickle_node;
 
 /* Moves the cursor past one pickle within those bytes. */

@@ -88,7 +88,7 @@ static stash_status apply_flags(pickle_reader *r, const pickle_cell *flags, cons
         return STASH_OK;
     if (!elements->data)
         return stash_fail(r->err, STASH_UNSUPPORTED,
-                          "%s: torch._utils._rebuild_tensor is to conjugate or negate this tensor; "
+                          "%s: torch is to conjugate or negate this tensor; "
                           "save it again after resolve_conj() and resolve_neg()",
                           r->u->path);
     if (!stash_is_complex(type->dtype) &&

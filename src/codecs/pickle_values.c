@@ -349,12 +349,39 @@ static stash_status make_value(pickle_reader *r, const pickle_cell *cell, stash_
     }
 }
 
+/* When in doubt, it does. */
+static bool holds_storage(const pickle_cell *cell, unsigned depth, size_t *budget)
+{
+    if (cell->tag < TAG_TUPLE || cell->tag == TAG_NAME)
+        return false;
+    if (cell->tag == TAG_PERSISTENT_ID || depth > 200 || *budget == 0)
+        return true;
+    --*budget;
+    pickle_node *node = cell->tag > TAG_PERSISTENT_ID ? cell->node : NULL;
+    if (node && node->is_searched)
+        return false;
+    if (node)
+        node->is_searched = true;
+    bool holds = node && (holds_storage(&node->arguments, depth + 1, budget) ||
+                          holds_storage(&node->state, depth + 1, budget));
+    for (size_t i = 0; !holds && i < (node ? node->count : cell->size); i++)
+        holds = holds_storage(node ? &node->items[i] : &cell->cells[i], depth + 1, budget);
+    /* One that is found to hold none need not be searched again. */
+    if (node)
+        node->is_searched = !holds;
+    return holds;
+}
+
 stash_status stash_pickle_value(pickle_reader *r, const pickle_cell *cell, stash_value *value)
 {
     unsigned depth = r->depth;
     stash_status status = make_value(r, cell, value);
     if (status != STASH_UNSUPPORTED)
         return status;
+    size_t budget = 1000000;
+    if (r->u->has_outer_storages && !strstr(r->err->message, STASH_HOLDS_TENSORS) &&
+        holds_storage(cell, 0, &budget))
+        stash_error_append(r->err, " (" STASH_HOLDS_TENSORS ")");
     r->depth = depth;
     STASH_TRY(spend(r, sizeof *r->err));
     return r->u->make_leaf(r->u->context, NULL, r->err, value) ? STASH_OK

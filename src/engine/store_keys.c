@@ -157,6 +157,7 @@ uint64_t stash_store_fingerprint(const stash_store *store, int64_t count)
                               : stash_keys_at(&store->keys, position);
         step = is_known ? stash_min(part->count, end - position) : 1;
         digest = stash_hash_with(digest + step, name.data, name.size);
+        digest += stash_file_remote_version(part->file);
         /* A key that is a position says nothing of which item it is. */
         if (!is_whole && (part->identity != 0 || part->is_numbered))
             digest = stash_hash_with(digest + place.index, &part->identity, sizeof part->identity);

@@ -228,6 +228,7 @@ uint64_t stash_table_fingerprint(const stash_table *table, int64_t rows)
         digest += table->shards[i].part->arrangement;
         digest = stash_hash_with(digest + stash_min(table->starts[i + 1], (uint64_t)rows), name,
                                  strlen(name));
+        digest += stash_file_remote_version(table->shards[i].part->file);
     }
     return digest;
 }

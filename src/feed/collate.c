@@ -199,6 +199,11 @@ static stash_status choose_form(const collation *c, column *col)
     col->spans = stash_arena_alloc(&call->arena, call->count, sizeof *col->spans);
     if (!arrays || !col->spans)
         return stash_fail_memory(c->err);
+    /* An empty list would pass for one of numbers. */
+    if (strcmp(field->name, "supervisions") == 0 && call->count > 0 &&
+        stash_value_kind(call->items->value) == STASH_KIND_LIST &&
+        stash_value_count(call->items->value) == 0 && field->crop == 0)
+        return STASH_OK;
     bool has_rows = call->count == 0;
     for (size_t i = 0; i < call->count; i++) {
         stash_status status = view_as_array(&arrays[i], &call->arena);
@@ -280,13 +285,24 @@ static void place_windows(const collation *c, size_t index, uint64_t ticks)
     }
 }
 
-static void crop(const collation *c)
+static stash_status crop(const collation *c)
 {
     uint64_t ticks = 0;
-    for (size_t i = 0; i < c->names.count; i++)
-        ticks = common_divisor(ticks, (uint64_t)c->columns[i].field.crop);
+    uint64_t smallest = UINT64_MAX;
+    for (size_t i = 0; i < c->names.count; i++) {
+        uint64_t size = (uint64_t)c->columns[i].field.crop;
+        ticks = common_divisor(ticks, size);
+        smallest = size > 0 ? stash_min(smallest, size) : smallest;
+    }
+    /* Such as 33 frames and 8192 samples at a hop of 256: the windows would drift apart. */
+    if (ticks == 1 && smallest > 1)
+        return stash_fail(c->err, STASH_INVALID,
+                          "%s: the sizes of the crops have no common divisor, so their starts "
+                          "cannot be aligned; give sizes in the ratio of the fields' rates",
+                          c->recipe->catalog->entries[0].path);
     for (size_t i = 0; ticks > 0 && i < c->whole.count; i++)
         place_windows(c, i, ticks);
+    return STASH_OK;
 }
 
 /* ---- Reading ---- */
@@ -358,7 +374,7 @@ static stash_status collate(collation *c, const int64_t *ids, size_t count,
         STASH_TRY(locate_column(c, col));
         STASH_TRY(choose_form(c, col));
     }
-    crop(c);
+    STASH_TRY(crop(c));
     STASH_TRY(stash_batch_reserve(batch, c->names.count, c->err));
     for (column *col = c->columns; col < c->columns + c->names.count; col++) {
         status = col->form == AS_LIST ? read_list(col, batch, c->err) : read_array(c, col, batch);

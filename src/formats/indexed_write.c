@@ -128,6 +128,12 @@ static stash_status finish(stash_output *output, stash_error *err)
         return stash_fail_memory(err);
     STASH_TRY(write_index(b, io, output->sink.path, 0, &output->arena, err));
     STASH_TRY(stash_sink_sync(&output->sink, err));
+    /* An upload may fail long after this, and an index that does not fit its data is refused too.
+     */
+    stash_file_info old;
+    if (io.backend->is_remote && stash_io_stat(io, output->sink.path, &old) == 0 &&
+        old.size != output->sink.size)
+        return STASH_OK;
     int failure = io.backend->remove ? io.backend->remove(io.context, b->index.path) : ENOTSUP;
     return failure == 0 ? STASH_OK : stash_fail_os(err, failure, b->index.path, "replace");
 }

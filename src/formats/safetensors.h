@@ -46,6 +46,8 @@ extern const stash_format_writer stash_safetensors_writer;
 
 /* `number` counts from 1; 0 gives the index's path. NULL if memory runs out. */
 const char *stash_shard_path(stash_arena *arena, const char *path, size_t number, size_t count);
+/* A path to name shards after, when those named after `path` are in use. */
+const char *stash_other_shards(stash_arena *arena, const char *path);
 /* The shards beside the checkpoint at `path`, and last its index if it has one, as const char *. */
 stash_status stash_shards_list(stash_io io, const char *path, stash_arena *arena,
                                stash_buffer *paths, stash_error *err);

@@ -1,6 +1,8 @@
 /* The files of a sharded checkpoint, named as Hugging Face names them. */
 #include "formats/safetensors.h"
 
+#include "base/json.h"
+#include "base/limits.h"
 #include "io/paths.h"
 
 #define SUFFIX ".safetensors"
@@ -19,6 +21,12 @@ const char *stash_shard_path(stash_arena *arena, const char *path, size_t number
     const char *made = is_made ? stash_arena_copy(arena, text.data, text.size) : NULL;
     stash_buffer_free(&text);
     return made;
+}
+
+const char *stash_other_shards(stash_arena *arena, const char *path)
+{
+    const char *stem = stash_arena_copy(arena, path, stem_size(path));
+    return stem ? stash_path_add_suffix(arena, stem, "-new" SUFFIX) : NULL;
 }
 
 typedef struct search {
@@ -47,6 +55,37 @@ static int visit(void *context, const char *name, bool is_folder)
     return is_shard ? add_path(s, stash_shard_path(s->arena, s->path, number, count)) : 0;
 }
 
+/* Other writers name shards otherwise. An index that cannot be read names none. */
+static int add_mapped(const search *s, stash_io io, const char *index, const char *folder)
+{
+    uint8_t head[STASH_HEAD_SIZE];
+    stash_file *file;
+    stash_buffer text = {0};
+    stash_value root = {0};
+    if (stash_file_open(&file, io, index, false, head, NULL) == STASH_OK &&
+        stash_check_limit(STASH_LIMIT_HEADER, file->size, index, NULL) == STASH_OK &&
+        stash_file_load(file, 0, file->size, &text, NULL) == STASH_OK) {
+        stash_json json = stash_json_start((char *)text.data, text.size, index, 0, NULL);
+        if (!stash_json_value(&json, s->arena, &root))
+            root = (stash_value){0};
+    }
+    stash_file_close(file);
+    const stash_value *map = stash_value_find(&root, "weight_map");
+    int failure = 0;
+    for (size_t i = 0; failure == 0 && stash_value_key_at(map, i); i++) {
+        stash_text name = stash_value_as_text(stash_value_at(map, i));
+        bool is_new = name.data && stash_text_ends(name, SUFFIX) && !strchr(name.data, '/') &&
+                      !stash_text_is(name, stash_path_name(s->path));
+        const char *const *known = (const char *const *)s->paths->data;
+        for (size_t j = 0; is_new && j < s->paths->size / sizeof *known; j++)
+            is_new = !stash_text_is(name, stash_path_name(known[j]));
+        if (is_new)
+            failure = add_path(s, stash_path_add_suffix(s->arena, folder, name.data));
+    }
+    stash_buffer_free(&text);
+    return failure;
+}
+
 stash_status stash_shards_list(stash_io io, const char *path, stash_arena *arena,
                                stash_buffer *paths, stash_error *err)
 {
@@ -63,6 +102,8 @@ stash_status stash_shards_list(stash_io io, const char *path, stash_arena *arena
     stash_file_info info;
     if (failure == 0 || failure == ENOENT || failure == EACCES)
         failure = io.backend->stat(io.context, index, &info);
+    if (failure == 0)
+        failure = add_mapped(&s, io, index, folder.size > 0 ? listed : "");
     if (failure == 0)
         failure = add_path(&s, index);
     return failure == 0 || failure == ENOENT ? STASH_OK

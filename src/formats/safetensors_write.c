@@ -37,7 +37,10 @@ typedef struct saver {
     stash_buffer set_aside; /* entry */
     stash_buffer pairs;     /* of the metadata */
     stash_buffer old_files; /* const char * */
+    bool takes_old_names;
     bool holds_last_shard;
+    size_t named;        /* the shards that may have been published */
+    bool is_irrevocable; /* the old checkpoint may be gone, so the new files must not go too */
     stash_buffer text;
     stash_buffer block;
 } saver;
@@ -366,15 +369,37 @@ static stash_status write_index(stash_output *output, stash_error *err)
     return stash_sink_write(&output->sink, out->data, out->size, err);
 }
 
+/* Whether an old file has the name that a shard of this checkpoint would. */
+static bool collides(stash_output *output, const char *model)
+{
+    const saver *s = output->state;
+    const char *const *old = (const char *const *)s->old_files.data;
+    for (size_t number = 1; number <= shard_count(s); number++) {
+        const char *path = stash_shard_path(&output->arena, model, number, shard_count(s));
+        for (size_t i = 0; i < s->old_files.size / sizeof *old; i++)
+            if (!path || strcmp(old[i], path) == 0)
+                return true;
+    }
+    return false;
+}
+
 /* Gives the shards and the index their names, and makes them durable. */
 static stash_status name_files(stash_output *output, stash_error *err)
 {
     saver *s = output->state;
+    const char *model = s->path;
+    /* An object cannot wait out of sight, so old shards are not given up for ones yet to be sent.
+     */
+    if (output->sink.io.backend->is_remote && collides(output, model))
+        model = stash_other_shards(&output->arena, model);
+    if (!model)
+        return stash_fail_memory(err);
+    s->takes_old_names = collides(output, model);
     for (size_t number = 1; number <= shard_count(s) + 1; number++) {
         bool is_index = number > shard_count(s);
         stash_sink *sink = is_index ? &output->sink : (stash_sink *)s->shards.data + number - 1;
-        const char *path =
-            stash_shard_path(&output->arena, s->path, is_index ? 0 : number, shard_count(s));
+        const char *path = stash_shard_path(&output->arena, is_index ? s->path : model,
+                                            is_index ? 0 : number, shard_count(s));
         STASH_TRY(path ? stash_sink_retarget(sink, path, err) : stash_fail_memory(err));
         if (is_index)
             STASH_TRY(write_index(output, err));
@@ -389,6 +414,7 @@ static stash_status remove_old_files(stash_output *output, stash_error *err)
     const char *const *paths = (const char *const *)s->old_files.data;
     size_t count = s->old_files.size / sizeof *paths;
     s->old_files.size = 0;
+    s->is_irrevocable |= count > 0;
     for (size_t i = 0; i < count; i++)
         STASH_TRY(stash_shards_remove(output->sink.io, paths[i], err));
     return STASH_OK;
@@ -403,12 +429,8 @@ static stash_status publish_shards(stash_output *output, stash_error *err)
     const char *const *old = (const char *const *)s->old_files.data;
     size_t old_count = s->old_files.size / sizeof *old;
     bool has_index = old_count > 0 && strcmp(old[old_count - 1], output->sink.path) == 0;
-    bool collides = false;
-    for (size_t i = 0; i < old_count; i++)
-        for (size_t j = 0; j < shard_count(s); j++)
-            collides |= strcmp(old[i], shards[j].path) == 0;
     /* Otherwise the old index hides the new shards, until the new one takes its place. */
-    if (collides || !has_index)
+    if (s->takes_old_names || !has_index)
         STASH_TRY(remove_old_files(output, err));
     else
         s->old_files.size -= sizeof *old;
@@ -416,8 +438,9 @@ static stash_status publish_shards(stash_output *output, stash_error *err)
      */
     stash_io io = output->sink.io;
     s->holds_last_shard = io.backend->stat(io.context, s->path, &(stash_file_info){0}) != ENOENT;
-    for (size_t i = 0; i < shard_count(s) - s->holds_last_shard; i++)
-        STASH_TRY(stash_sink_publish(&shards[i], output->may_replace, err));
+    while (s->named < shard_count(s) - s->holds_last_shard)
+        STASH_TRY(stash_sink_publish(&shards[s->named++], output->may_replace, err));
+    s->is_irrevocable = true;
     return STASH_OK;
 }
 
@@ -431,7 +454,11 @@ static stash_status finish(stash_output *output, stash_error *err)
         return end_shard(output, &output->sink, err);
     STASH_TRY(next_file(output, 0, true, err));
     STASH_TRY(name_files(output, err));
-    return publish_shards(output, err);
+    stash_status status = publish_shards(output, err);
+    if (status != STASH_OK && s->is_irrevocable)
+        stash_error_append(
+            err, "; the new files that lack their names are kept beside it, as .*.staged");
+    return status;
 }
 
 static stash_status published(stash_output *output, stash_error *err)
@@ -447,8 +474,16 @@ static stash_status published(stash_output *output, stash_error *err)
 static void free_output(stash_output *output)
 {
     saver *s = output->state;
-    for (size_t i = 0; i < shard_count(s); i++)
-        stash_sink_close((stash_sink *)s->shards.data + i);
+    if (s->is_irrevocable)
+        stash_sink_keep(&output->sink);
+    for (size_t i = 0; i < shard_count(s); i++) {
+        stash_sink *shard = (stash_sink *)s->shards.data + i;
+        if (s->is_irrevocable)
+            stash_sink_keep(shard);
+        else if (i + 1 < s->named || (i < s->named && output->may_replace))
+            (void)stash_shards_remove(shard->io, shard->path, NULL);
+        stash_sink_close(shard);
+    }
     stash_sink_close(&s->aside);
     stash_buffer *buffers[] = {&s->entries,   &s->shards, &s->set_aside, &s->pairs,
                                &s->old_files, &s->text,   &s->block};

@@ -3,6 +3,7 @@
  * tensor is an item, keyed "a/b"; whatever lies beside them is an item too. */
 #include "formats/format.h"
 
+#include "base/json.h"
 #include "base/limits.h"
 #include "codecs/deflate.h"
 #include "codecs/pickle.h"
@@ -182,6 +183,38 @@ static bool holds_tensor(const stash_value *value)
     return value->kind == STASH_KIND_LEAF && ((const tensor *)value->leaf)->view.storage.data;
 }
 
+static bool append_numpy_key(stash_buffer *name, const stash_stored *scalar)
+{
+    int64_t number;
+    if (!scalar || scalar->rank > 0 || !scalar->detail || scalar->type->swap_width)
+        return false;
+    stash_dtype dtype = scalar->type->dtype;
+    if (stash_is_integer(dtype) &&
+        stash_cast(&number, STASH_INT64, scalar->detail, dtype, 1, NULL) == STASH_OK)
+        stash_buffer_print(name, stash_is_signed(dtype) ? "%" PRId64 : "%" PRIu64, number);
+    for (size_t at = 0; dtype == STASH_UNICODE && at < scalar->type->size; at += 4) {
+        char bytes[4];
+        uint32_t code_point = (uint32_t)stash_load_le((const uint8_t *)scalar->detail + at, 4);
+        stash_buffer_append(name, bytes, code_point ? stash_utf8_encode(bytes, code_point) : 0);
+    }
+    return stash_is_integer(dtype) || dtype == STASH_UNICODE;
+}
+
+/* Text as it is, a tuple's members with commas, and the rest as JSON has them. */
+static bool append_key(stash_buffer *name, const stash_value *key)
+{
+    if (key->kind == STASH_KIND_LEAF)
+        return append_numpy_key(name, key->leaf->found);
+    if (key->kind == STASH_KIND_TEXT)
+        stash_buffer_append(name, key->text, key->count);
+    else if (key->kind < STASH_KIND_TEXT)
+        stash_json_write(name, key);
+    for (size_t i = 0; key->kind == STASH_KIND_TUPLE && i < key->count; i++)
+        if (!stash_buffer_append(name, ",", i > 0) || !append_key(name, &key->children[i]))
+            return false;
+    return key->kind <= STASH_KIND_TEXT || key->kind == STASH_KIND_TUPLE;
+}
+
 /* `name` holds the value's key, with a slash before it. */
 static stash_status add_items(archive *a, const stash_value *value, stash_error *err)
 {
@@ -202,11 +235,12 @@ static stash_status add_items(archive *a, const stash_value *value, stash_error 
         const stash_value *key = stash_value_key_at(value, i);
         name->size = size;
         stash_buffer_append(name, "/", 1);
-        if (stash_value_kind(key) == STASH_KIND_TEXT)
-            stash_buffer_append(name, key->text, key->count);
-        else
-            stash_buffer_print(name, "%" PRId64,
-                               stash_value_kind(key) == STASH_KIND_INT ? key->integer : (int64_t)i);
+        if (!key)
+            stash_buffer_print(name, "%zu", i);
+        else if (!append_key(name, key))
+            return stash_fail(err, STASH_UNSUPPORTED,
+                              "%s: a dict of its tensors has a key that is no text or number",
+                              a->part->file->path);
         STASH_TRY(add_items(a, stash_value_at(value, i), err));
     }
     return STASH_OK;

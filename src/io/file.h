@@ -67,6 +67,12 @@ stash_status stash_file_check(stash_file *file, stash_error *err);
 /* Keeps its handle until it is closed, for a file that its path will not lead to again. */
 stash_status stash_file_hold_open(stash_file *file, stash_error *err);
 
+/* What tells one version of a remote file from another, in any process; 0 for a local file. */
+static inline uint64_t stash_file_remote_version(const stash_file *file)
+{
+    return file->io.backend->is_remote ? file->identity : 0;
+}
+
 /* Takes in any growth since it was opened. Only before it is mapped or shared. */
 stash_status stash_file_catch_up(stash_file *file, stash_error *err);
 

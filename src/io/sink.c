@@ -227,6 +227,12 @@ stash_status stash_sink_publish(stash_sink *sink, bool replace, stash_error *err
     return failure == 0 ? STASH_OK : refuse(sink, failure, "commit", err);
 }
 
+void stash_sink_keep(stash_sink *sink)
+{
+    if (sink->is_open && sink->io.backend->retarget)
+        (void)sink->io.backend->retarget(sink->io.context, sink->handle, NULL);
+}
+
 void stash_sink_close(stash_sink *sink)
 {
     if (sink->is_open)

@@ -46,6 +46,8 @@ stash_status stash_sink_sync(stash_sink *sink, stash_error *err);
 /* Replaces the target without a sync: whole after a kill, but not after a power cut. */
 stash_status stash_sink_publish_quickly(stash_sink *sink, stash_error *err);
 stash_status stash_sink_publish(stash_sink *sink, bool replace, stash_error *err);
+/* Has closing leave the staged file where it is, if the backend can. */
+void stash_sink_keep(stash_sink *sink);
 /* Discards the file unless it was published. */
 void stash_sink_close(stash_sink *sink);
 

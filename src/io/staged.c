@@ -185,6 +185,10 @@ int64_t stash_local_read_staged(void *context, stash_handle staged, uint64_t off
 int stash_local_retarget(void *context, stash_handle staged, const char *path)
 {
     staged_file *file = staged.pointer;
+    if (!path) {
+        file->published = true;
+        return 0;
+    }
     /* A link there is replaced, since what it points to may be on another filesystem. */
     return snprintf(file->target, PATH_MAX, "%s", path) < PATH_MAX ? 0 : ENAMETOOLONG;
 }

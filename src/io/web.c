@@ -37,6 +37,14 @@ int stash_web_open_and_read(void *remote, const char *url, stash_range *range,
     stash_buffer_free(&x.reply.text);
     if (failure != 0)
         return failure;
+    /* Some servers refuse a range that ends past the file, so the first byte alone is asked for. */
+    if (x.reply.status == 416 && range->size > 1) {
+        stash_range first = {.size = 1, .out = range->out};
+        failure = stash_web_open_and_read(remote, url, &first, info);
+        range->file = first.file;
+        range->result = first.result;
+        return failure;
+    }
     /* Only an empty object has no first byte. */
     if (x.reply.status == 416)
         x.reply.total = 0;

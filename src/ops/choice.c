@@ -31,6 +31,11 @@ static bool has_match(const stash_store *store, const char *pattern)
 stash_status stash_filter_check(const stash_key_filter *filter, const stash_store *const *stores,
                                 size_t count, const char *subject, stash_error *err)
 {
+    for (size_t i = 0; i < count; i++)
+        if (stores[i]->count == 0 && stores[i]->catalog->options.prefix)
+            return stash_fail(err, STASH_INVALID, "%s: no key starts with the prefix \"%s\"",
+                              stores[i]->catalog->entries[0].path,
+                              stores[i]->catalog->options.prefix);
     for (const char *const *pattern = filter->include; pattern && *pattern; pattern++) {
         size_t i = 0;
         while (i < count && !has_match(stores[i], *pattern))
@@ -48,11 +53,9 @@ bool stash_is_extra(const stash_store *store, size_t position, const stash_error
 {
     if (!stash_store_place(store, position).part->format->has_extras)
         return false;
-    /* A tensor or a module that we cannot read is no note. */
     return !why || why->status == STASH_NOT_ARRAY ||
            (why->status == STASH_UNSUPPORTED && strstr(why->message, "would run code") &&
-            !strstr(why->message, "._rebuild_") && !strstr(why->message, "torch.nn.") &&
-            !strstr(why->message, "Storage,"));
+            !strstr(why->message, STASH_HOLDS_TENSORS));
 }
 
 stash_status stash_copy_metadata(stash_writer *writer, const stash_store *source, bool has_records,
@@ -63,8 +66,8 @@ stash_status stash_copy_metadata(stash_writer *writer, const stash_store *source
     for (size_t i = 0; stash_value_key_at(&source->metadata, i); i++) {
         const stash_value *pair = stash_value_key_at(&source->metadata, i);
         /* These describe the source's shards. */
-        bool is_stale =
-            first->format->indexes_suffix && stash_text_starts(stash_value_as_text(pair), "total_");
+        bool is_stale = first->format->indexes_suffix && pair[1].kind != STASH_KIND_TEXT &&
+                        stash_text_starts(stash_value_as_text(pair), "total_");
         stash_buffer_append(&pairs, pair, is_stale ? 0 : 2 * sizeof *pair);
     }
     stash_status status = stash_pairs_update(&pairs, given) ? STASH_OK : stash_fail_memory(err);

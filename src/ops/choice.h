@@ -5,7 +5,8 @@
 #include "engine/store.h"
 
 bool stash_filter_takes(const stash_key_filter *filter, stash_text key);
-/* Fails if a pattern to include matches no key of any of the Stores. */
+/* Fails if a pattern to include matches no key of any of the Stores, or a Store's prefix none of
+ * its own. */
 stash_status stash_filter_check(const stash_key_filter *filter, const stash_store *const *stores,
                                 size_t count, const char *subject, stash_error *err);
 

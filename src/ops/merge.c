@@ -24,6 +24,7 @@ typedef struct merger {
 
     stash_buffer mismatches;
     size_t mismatch_count;
+    bool has_unlisted;
     uint64_t overflows;
     stash_report report;
     stash_buffer merged, copied, left_out;
@@ -72,13 +73,21 @@ static int kind_of(const stash_term *term)
     return stash_is_complex(dtype) ? 2 : stash_is_float(dtype);
 }
 
+/* Counts one, and tells whether a message has room for it. */
+static bool lists_mismatch(merger *m)
+{
+    m->mismatch_count++;
+    m->has_unlisted = m->mismatches.size > 500;
+    return !m->has_unlisted;
+}
+
 static void compare_headers(merger *m, stash_text key)
 {
     const stash_item *first = m->terms->call.items;
     if (m->lacking < m->count && m->options.missing == STASH_MISSING_REFUSE) {
-        m->mismatch_count++;
-        stash_buffer_print(&m->mismatches, "; \"%.*s\" is not in input %zu", STASH_SHOW(key),
-                           m->lacking + 1);
+        if (lists_mismatch(m))
+            stash_buffer_print(&m->mismatches, "; \"%.*s\" is not in input %zu", STASH_SHOW(key),
+                               m->lacking + 1);
         return;
     }
     for (const stash_term *term = m->terms + 1; term < m->terms + m->present; term++) {
@@ -86,10 +95,11 @@ static void compare_headers(merger *m, stash_text key)
         if (kind_of(term) == kind_of(m->terms) &&
             stash_shape_equal(item->shape, item->rank, first->shape, first->rank))
             continue;
-        m->mismatch_count++;
-        stash_buffer_print(&m->mismatches, "; \"%.*s\" is %s %s and %s %s", STASH_SHOW(key),
-                           first->natural->name, stash_show_shape(first->shape, first->rank).text,
-                           item->natural->name, stash_show_shape(item->shape, item->rank).text);
+        if (lists_mismatch(m))
+            stash_buffer_print(&m->mismatches, "; \"%.*s\" is %s %s and %s %s", STASH_SHOW(key),
+                               first->natural->name,
+                               stash_show_shape(first->shape, first->rank).text,
+                               item->natural->name, stash_show_shape(item->shape, item->rank).text);
         return;
     }
 }
@@ -199,8 +209,9 @@ static stash_status merge(merger *m, const stash_merge_options *given, uint64_t 
     if (m->mismatch_count > 0)
         return stash_fail(err, STASH_INVALID,
                           "%s: the inputs differ in %zu of their keys, so nothing was written; "
-                          "exclude those, or choose what becomes of missing ones:%s",
-                          m->path, m->mismatch_count, (const char *)m->mismatches.data + 1);
+                          "exclude those, or choose what becomes of missing ones:%s%s",
+                          m->path, m->mismatch_count, (const char *)m->mismatches.data + 1,
+                          m->has_unlisted ? "; and more, which diff lists" : "");
     writing->struct_size = sizeof *writing;
     writing->progress = poll_by_keys;
     writing->progress_context = m;

@@ -2,6 +2,8 @@
 
 #include "ops/narrow.h"
 
+#include <math.h>
+
 /* Of all the inputs together. */
 #define PIECE_BYTES (16 * STASH_MIB)
 
@@ -22,31 +24,48 @@ typedef union step_values {
     double doubles[2 * STEP];
 } step_values;
 
-static void add_term(const summing *s, size_t which, size_t at, size_t count, step_values *sums)
+static void add_terms(const summing *s, stash_dtype wide, size_t at, size_t count,
+                      step_values *sums)
 {
     const stash_kernels *kernels = stash_kernels_get();
-    const stash_term *term = &s->terms[which];
-    step_values values;
-    stash_cast_with(kernels, &values, s->wide,
-                    (const uint8_t *)term->piece.data + at * term->piece.item_size,
-                    term->piece.dtype, count);
-    if (s->wide == STASH_FLOAT32)
-        kernels->add_scaled(sums->singles, values.singles, (float)term->weight, count, which == 0);
-    for (size_t i = 0; s->wide != STASH_FLOAT32 && i < count << stash_is_complex(s->wide); i++)
-        sums->doubles[i] =
-            (which == 0 ? -0.0 : sums->doubles[i]) + term->weight * values.doubles[i];
+    for (size_t which = 0; which < s->count; which++) {
+        const stash_term *term = &s->terms[which];
+        step_values values;
+        stash_cast_with(kernels, &values, wide,
+                        (const uint8_t *)term->piece.data + at * term->piece.item_size,
+                        term->piece.dtype, count);
+        if (wide == STASH_FLOAT32)
+            kernels->add_scaled(sums->singles, values.singles, (float)term->weight, count,
+                                which == 0);
+        for (size_t i = 0; wide != STASH_FLOAT32 && i < count << stash_is_complex(wide); i++)
+            sums->doubles[i] =
+                (which == 0 ? -0.0 : sums->doubles[i]) + term->weight * values.doubles[i];
+    }
+}
+
+/* Takes again in float64 the sums that overflowed on the way, and counts those that still do. */
+static uint64_t mend_overflows(const summing *s, size_t at, size_t count, float *sums)
+{
+    step_values wider = {0};
+    uint64_t overflows = 0;
+    add_terms(s, STASH_FLOAT64, at, count, &wider);
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(sums[i]))
+            overflows += stash_narrow(&sums[i], STASH_FLOAT32, &wider.doubles[i], STASH_FLOAT64, 1);
+    return overflows;
 }
 
 static stash_status sum_some(void *context, size_t index, stash_worker *worker, stash_error *err)
 {
     summing *s = context;
     uint64_t overflows = 0;
+    step_values sums = {0};
     for (size_t at = index * TASK_VALUES; at < stash_min(s->values, (index + 1) * TASK_VALUES);
          at += STEP) {
         size_t count = stash_min(STEP, s->values - at);
-        step_values sums;
-        for (size_t which = 0; which < s->count; which++)
-            add_term(s, which, at, count, &sums);
+        add_terms(s, s->wide, at, count, &sums);
+        if (s->wide == STASH_FLOAT32 && stash_may_be_infinite(&sums, STASH_FLOAT32, count))
+            overflows += mend_overflows(s, at, count, sums.singles);
         overflows +=
             stash_narrow(s->out.data + at * stash_dtype_size(s->to), s->to, &sums, s->wide, count);
     }

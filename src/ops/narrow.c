@@ -7,8 +7,7 @@
 
 enum { TASK_VALUES = 64 * STASH_NARROW_STEP };
 
-/* A quick look at the exponents of the common types, since nearly always none is full. */
-static bool may_overflow(const uint8_t *values, stash_dtype dtype, size_t count)
+bool stash_may_be_infinite(const void *values, stash_dtype dtype, size_t count)
 {
     size_t size = stash_dtype_size(dtype);
     uint64_t exponents = dtype == STASH_FLOAT16    ? 0x7C007C007C007C00U
@@ -19,7 +18,7 @@ static bool may_overflow(const uint8_t *values, stash_dtype dtype, size_t count)
         return true;
     for (size_t at = 0; at < count * size; at += 8) {
         uint64_t word;
-        memcpy(&word, values + at, sizeof word);
+        memcpy(&word, (const uint8_t *)values + at, sizeof word);
         carries |= (word & exponents) + (exponents & ~(exponents << 1));
     }
     return carries & exponents << 1 & ~exponents;
@@ -29,7 +28,7 @@ uint64_t stash_narrow(void *out, stash_dtype to, const void *in, stash_dtype fro
 {
     const stash_kernels *kernels = stash_kernels_get();
     stash_cast_with(kernels, out, to, in, from, count);
-    if (!stash_is_float(to) || to == STASH_FLOAT64 || !may_overflow(out, to, count))
+    if (!stash_is_float(to) || to == STASH_FLOAT64 || !stash_may_be_infinite(out, to, count))
         return 0;
     double before[STASH_NARROW_STEP];
     float after[STASH_NARROW_STEP];

@@ -8,6 +8,8 @@
 /* Values, few enough to stay in the CPU's cache from one step to the next. */
 enum { STASH_NARROW_STEP = 4096 };
 
+/* False if a quick look at the exponents shows that all these floats are finite. */
+bool stash_may_be_infinite(const void *values, stash_dtype dtype, size_t count);
 /* At most STASH_NARROW_STEP values. */
 uint64_t stash_narrow(void *out, stash_dtype to, const void *in, stash_dtype from, size_t count);
 /* Any number, on the pool. It adds to `overflows`. */

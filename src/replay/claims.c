@@ -202,6 +202,12 @@ static stash_status stage_next(stash_claim *claim, stash_replay *replay, stash_e
     for (uint64_t number = 0;; number++) {
         outcome found;
         claim->number = number = stash_max(number, next_number(folder));
+        /* Its priorities outlast a segment that was deleted by hand. */
+        stash_segment_name(&claim->path, folder, number, STASH_PRIORITIES_SUFFIX);
+        found = TAKEN;
+        STASH_TRY(look_for(folder, claim->path.text, &found, err));
+        if (found != GONE)
+            continue;
         stash_segment_name(&claim->path, folder, number, STASH_SEGMENT_SUFFIX);
         STASH_TRY(try_stage(&claim->sink, folder->io, claim->path.text, &found, err));
         if (found != TAKEN)
@@ -282,6 +288,11 @@ static stash_status try_evict(stash_replay *replay, const stash_segment *segment
     return status;
 }
 
+static bool is_own(const stash_claim *own, const stash_segment *segment)
+{
+    return own->sink.is_open && segment->number == own->number;
+}
+
 static int compare_ages(const void *a, const void *b)
 {
     const stash_segment *x = *(const stash_segment *const *)a;
@@ -289,18 +300,34 @@ static int compare_ages(const void *a, const void *b)
     return x->era != y->era ? stash_compare(x->era, y->era) : stash_compare(x->number, y->number);
 }
 
+/* Other writers' open segments cannot be evicted, so they must not push newer rows out. */
+static stash_status count_rows(stash_replay *replay, const stash_claim *own, uint64_t *rows,
+                               stash_error *err)
+{
+    const stash_folder *folder = &replay->folder;
+    *rows = folder->rows;
+    for (size_t i = 0; i < folder->count && *rows >= folder->schema.capacity; i++) {
+        const stash_segment *segment = &folder->segments[i];
+        outcome found = TAKEN;
+        if (segment->rows < folder->schema.segment_rows && !is_own(own, segment))
+            STASH_TRY(try_evict(replay, segment, false, &found, err));
+        *rows -= found == BUSY ? segment->rows : 0;
+    }
+    return STASH_OK;
+}
+
 static stash_status evict_oldest(stash_replay *replay, const stash_claim *own, uint64_t *room,
                                  stash_error *err)
 {
     stash_folder *folder = &replay->folder;
     const stash_schema *schema = &folder->schema;
-    uint64_t rows = folder->rows;
+    uint64_t rows;
+    STASH_TRY(count_rows(replay, own, &rows, err));
     /* A writer has no use for the order by position. */
     qsort((void *)folder->order, folder->count, sizeof(stash_segment *), compare_ages);
     for (size_t i = 0; i < folder->count && rows >= schema->capacity; i++) {
         const stash_segment *segment = folder->order[i];
-        if (segment->number + 1 == next_number(folder) ||
-            (own->sink.is_open && segment->number == own->number))
+        if (segment->number + 1 == next_number(folder) || is_own(own, segment))
             continue;
         bool is_due = rows - schema->capacity >= segment->rows;
         outcome found = TAKEN;

@@ -157,7 +157,8 @@ static double mass_of(const stash_replay *replay, const stash_segment *segment, 
         priority = top_in(replay, atomic_load(&replay->board->top));
         atomic_compare_exchange_strong(place, &entry, pack(replay, id, priority));
     }
-    return priority == 1 || replay->alpha == 1 ? priority : pow(priority, replay->alpha);
+    return priority == 0 || priority == 1 || replay->alpha == 1 ? priority
+                                                                : pow(priority, replay->alpha);
 }
 
 /* One past the last child that has rows. Those of level 0 are the rows themselves. */

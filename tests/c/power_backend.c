@@ -109,7 +109,7 @@ static int power_publish(void *context, stash_handle staged, bool replace)
 static int power_retarget(void *context, stash_handle staged, const char *path)
 {
     int error = fault_backend()->retarget(context, staged, path);
-    if (error == 0) {
+    if (error == 0 && path) {
         step *opened = opening_of(context, staged);
         opened->handle = NULL;
         note(context, RETARGETED, opened->file, path)->handle = staged.pointer;

@@ -3,6 +3,9 @@
 #include "power_backend.h"
 #include "support.h"
 
+#include <dirent.h>
+#include <errno.h>
+
 typedef struct output {
     const char *path;
     const char *source;
@@ -11,7 +14,7 @@ typedef struct output {
 
 /* Each version has other keys and values of just the same sizes, so that only we can tell a
  * mixture. */
-static void write_version(const output *o, power *p, int32_t version, int32_t count)
+static stash_status write_version(const output *o, power *p, int32_t version, int32_t count)
 {
     stash_write_options options = o->options;
     options.struct_size = sizeof options;
@@ -19,15 +22,17 @@ static void write_version(const output *o, power *p, int32_t version, int32_t co
     options.backend = power_backend();
     options.backend_context = p;
     stash_writer *writer;
-    OK(stash_writer_open(&writer, o->path, &options, &err));
-    for (int32_t i = 0; i < count; i++) {
+    stash_status status = stash_writer_open(&writer, o->path, &options, &err);
+    for (int32_t i = 0; status == STASH_OK && i < count; i++) {
         int32_t values[200] = {version, count};
         char key[] = {(char)('a' + 5 * (version % 2) + i)};
-        OK(stash_writer_put(writer, key, 1, &(stash_array){values, STASH_INT32, 1, {COUNT(values)}},
-                            &err));
+        status = stash_writer_put(writer, key, 1,
+                                  &(stash_array){values, STASH_INT32, 1, {COUNT(values)}}, &err);
     }
-    OK(stash_writer_commit(writer, &err));
+    if (status == STASH_OK)
+        status = stash_writer_commit(writer, &err);
     stash_writer_close(writer);
+    return status;
 }
 
 /* 0 if it is refused. */
@@ -56,7 +61,7 @@ static void sweep(const output *o)
     power p = {0};
     for (int32_t version = 1; version <= (int32_t)COUNT(counts); version++) {
         size_t before = p.steps;
-        write_version(o, &p, version, counts[version - 1]);
+        OK(write_version(o, &p, version, counts[version - 1]));
         for (size_t steps = before; steps <= p.steps; steps++) {
             char folder[64];
             char source[128];
@@ -81,8 +86,39 @@ static void a_checkpoint(void **state)
     sweep(&(output){"model.safetensors", ".", {.max_shard_size = 900}});
 }
 
+/* How many of a version's three items lie in some file, whatever its name. */
+static int count_survivors(int32_t version)
+{
+    int count = 0;
+    DIR *folder = opendir(".");
+    assert_non_null(folder);
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        size_t size = 0;
+        uint8_t *bytes = entry->d_type == DT_REG ? read_file(entry->d_name, &size) : NULL;
+        count += bytes && memmem(bytes, size, (int32_t[]){version, 3, 0, 0}, 16);
+        free(bytes);
+    }
+    closedir(folder);
+    return count;
+}
+
+static void a_failed_call_never_loses_both_checkpoints(void **state)
+{
+    const output o = {"model.safetensors", ".", {.max_shard_size = 900}};
+    stash_status status = STASH_IO;
+    for (long n = 1; status != STASH_OK; n++) {
+        power p = {0};
+        OK(write_version(&o, &p, 1, 3));
+        p.faults = (faults){.fail_at = n, .error = EIO};
+        status = write_version(&o, &p, 2, 3);
+        assert_true(version_of(".") == 1 || count_survivors(2) == 3);
+        power_free(&p);
+    }
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {TEST(an_indexed_dataset), TEST(a_checkpoint)};
+    const struct CMUnitTest tests[] = {TEST(an_indexed_dataset), TEST(a_checkpoint),
+                                       TEST(a_failed_call_never_loses_both_checkpoints)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

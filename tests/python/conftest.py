@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import loopback
@@ -7,6 +8,8 @@ from hypothesis import HealthCheck, settings
 from servers import nginx, s3, s3_proxy, seaweedfs, web, web_proxy  # noqa: F401
 
 loopback.isolate_from_aws()
+# A background job starts with SIGINT ignored, and would hand that on to its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

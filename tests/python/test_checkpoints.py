@@ -414,3 +414,51 @@ def test_shards_are_merged_from_and_written_to_s3(s3):
     st.merge([path], path, weights=[2], mode="w", max_shard_size="1.5MB", **options)
     st.convert(s3.url, PATH, **options)
     assert_same_tensors(official(), {k: t if k == "n" else 2 * t for k, t in tensors.items()})
+
+
+def test_any_key_of_a_torch_dict_names_its_own_tensor():
+    keys = [np.int64(5), np.uint8(0), np.str_("é"), 1.5, None, ("a", 2)]
+    torch.save({"d": {key: torch.tensor(i) for i, key in enumerate(keys)}}, "x.pt")
+    names = ["d/5", "d/0", "d/é", "d/1.5", "d/null", "d/a,2"]
+    assert dict(st.open("x.pt")) == {name: i for i, name in enumerate(names)}
+
+
+def test_an_object_that_holds_tensors_is_not_left_behind_as_a_note():
+    torch.save({"w": torch.ones(2), "net": argparse.Namespace(inner=[torch.ones(2)])}, "x.pt")
+    with pytest.raises(st.UnsupportedError, match="Namespace.*holds tensors"):
+        st.convert("x.pt", PATH)
+    assert st.convert("x.pt", PATH, exclude="net").items == 1
+
+
+def test_a_prefix_that_matches_nothing_is_refused():
+    write({"model.w": vectors(1)})
+    with pytest.raises(ValueError, match='prefix "model/"'):
+        st.convert(PATH, PATH, mode="w", prefix="model/")
+    with pytest.raises(ValueError, match='prefix "model/"'):
+        st.merge([PATH], PATH, mode="w", prefix="model/")
+
+
+def test_sums_that_overflow_float32_on_the_way():
+    least = np.finfo("f4").min
+    write({"mask": np.array([least, -np.inf, 1], "f4")}, "a.safetensors")
+    assert st.merge(["a.safetensors"] * 3, PATH, weights=[1, 0.5, -0.5]).overflows == 0
+    assert st.open(PATH)["mask"][::2].tolist() == [least, 1]
+    assert st.merge(["a.safetensors"] * 2, PATH, weights=[1, 1], mode="w").overflows == 1
+
+
+def test_shards_of_other_names_are_replaced_and_their_metadata_kept():
+    write({"a": vectors(2)}, "m/part1.safetensors", metadata={"total_steps": "5"})
+    index = {"metadata": {"total_size": 64}, "weight_map": {"a": "part1.safetensors"}}
+    Path("m/model.safetensors.index.json").write_text(json.dumps(index))
+    st.convert("m", PATH, mode="w")
+    assert (os.listdir("m"), st.open("m").metadata) == (["model.safetensors"], {"total_steps": "5"})
+
+
+def test_remote_shards_are_replaced_under_other_names_and_back(s3):
+    options = {"storage_options": s3.storage_options}
+    for version, stem in enumerate(["model", "model-new", "model"]):
+        tensors = {"a": vectors(9, seed=version), "b": vectors(9, seed=version + 1)}
+        write(tensors, f"{s3.url}/model.safetensors", max_shard_size=300, **options)
+        shards = st.open(f"{s3.url}/*.safetensors", **options)
+        assert shards.info("b").path == f"{s3.url}/{stem}-00002-of-00002.safetensors"
+        assert_same_tensors(dict(st.open(s3.url, **options)), tensors)

@@ -177,7 +177,13 @@ def test_lhotse_cuts_come_as_lhotse_collates_them():
         assert one(store, [1], crop=50)["features"].shape == (1, 50, 8)
 
 
-@given(ticks=some.integers(1, 30), steps=some.tuples(some.integers(1, 3), some.integers(1, 600)))
+def test_crops_that_cannot_be_aligned_are_refused(records):
+    with pytest.raises(ValueError, match="no common divisor"):
+        one(records, [0], crop={"mel": 33, "wav": 8192})
+    assert one(records, [0], crop={"mel": 1, "wav": 256})["wav"].shape == (1, 256)
+
+
+@given(ticks=some.integers(2, 30), steps=some.tuples(some.integers(1, 3), some.integers(1, 600)))
 def test_crops_are_aligned(records, ticks, steps):
     sizes = {"mel": ticks * steps[0], "wav": ticks * steps[1]}
     batch = one(records, range(COUNT), fields=sizes, crop=sizes)

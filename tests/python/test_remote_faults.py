@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import pickle
 import signal
 import threading
 from pathlib import Path
@@ -447,9 +448,35 @@ def test_verifying_does_not_pass_what_it_could_not_fetch(web, web_proxy):
     web_proxy.rule = lambda request, forward: (
         forward(request) if len(web_proxy.requests) == 1 else Message.reply(503)
     )
-    report = st.verify(f"{web.url}/x.npy", storage_options={"retries": 0})
-    assert not report.ok
-    assert "503" in report.damaged["x"]
+    with pytest.raises(OSError, match="503"):
+        st.verify(f"{web.url}/x.npy", storage_options={"retries": 0})
+
+
+def test_a_server_that_refuses_ranges_past_the_end(web, web_proxy):
+    np.save(web.folder / "x.npy", [1, 2])
+    size = (web.folder / "x.npy").stat().st_size
+    web_proxy.rule = lambda request, forward: (
+        Message.reply(416)
+        if int(request.headers.get("range", "-0").split("-")[1]) >= size
+        else forward(request)
+    )
+    assert st.open(f"{web.url}/x.npy")["x"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("tail", ["no such.npy?token=hush", "missing.npy?a=b c&token=hush"])
+def test_a_space_in_a_url_uncovers_no_secret(web, tail):
+    with pytest.raises((OSError, ValueError)) as raised:
+        st.open(f"http://user:hush@127.0.0.1:{web.port}/{tail}")
+    assert "hush" not in str(raised.value)
+
+
+@pytest.mark.parametrize("opener", [st.open, st.open_table])
+def test_a_copy_notices_an_object_replaced_by_one_of_its_size(s3, opener):
+    url = s3.put("x.npy", npy([1, 2]))
+    pickled = pickle.dumps(opener(url, storage_options=s3.storage_options))
+    s3.put("x.npy", npy([3, 4]))
+    with pytest.raises(st.Error, match="have changed"):
+        pickle.loads(pickled)[0]
 
 
 def test_a_folder_that_may_only_be_listed(s3, s3_proxy):

@@ -212,7 +212,7 @@ def test_disk_use_with_several_live_writers():
     rng = np.random.default_rng(0)
     for first in range(0, 9000, 9):
         writers[rng.integers(5)].extend(steps(first, first + 9))
-        assert min(first, 1600) <= len(buffer) <= 1600 + 300
+        assert min(first, 1600) <= len(buffer) <= 1600 + 6 * 100
     assert set(range(-10, -5)) | set(range(8200, 9000)) <= set(live())
     del idle
     writers[0].extend(steps(9000, 9100))

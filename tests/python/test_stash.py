@@ -218,7 +218,7 @@ def test_refusals_leave_the_writer_usable():
         writer.commit()
         for key, item, error, words in [
             ("a", 2, ValueError, "already has"),
-            ("b", {"f": print}, st.UnsupportedError, "builtin_function"),
+            ("b", {"f": len}, st.UnsupportedError, "builtin_function"),
             ("b", cycle, (st.LimitError, RecursionError), "nest"),
             ("b" * 70_000, 1, st.LimitError, "key"),
         ]:

@@ -113,3 +113,20 @@ def test_the_example_is_stopped_and_resumed():
     assert "used 3 to 3 times" in resumed
     first, last = (float(re.search(r"loss is (.*)", text)[1]) for text in (stopped, resumed))
     assert last < first / 2
+
+
+def test_a_snapshot_short_of_the_end_does_not_repeat_the_epoch():
+    def loader():
+        sampler = st.Sampler(40, batch_size=10)
+        options = {"batch_sampler": sampler, "num_workers": 1, "snapshot_every_n_steps": 3}
+        return sampler, StatefulDataLoader(range(40), **options)
+
+    sampler, first = loader()
+    list(first)
+    saved = first.state_dict()
+    sampler.set_epoch(1)
+    expected = list(sampler)
+    sampler, second = loader()
+    second.load_state_dict(saved)
+    sampler.set_epoch(1)
+    assert [batch.tolist() for batch in second] == expected

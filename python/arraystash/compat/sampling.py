@@ -18,7 +18,7 @@ import numpy as np
 from arraystash import _arrays, _native
 from arraystash._arrays import DType, Shape
 from arraystash._errors import CorruptError
-from arraystash._reader import Opening
+from arraystash._reader import IoMode, Opening
 from arraystash._sources import Path, encode_path
 from arraystash._table import Table, _as_ids, _open_table
 
@@ -83,10 +83,11 @@ class _Column:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def _open(self, only_reads: bool) -> Table:
-        opening = Opening(
-            "raw", "numpy", None, "read" if only_reads else "auto", None, "uint8", (self.size,)
+        io: IoMode = "read" if only_reads else "auto"
+        opening = Opening.of(
+            "raw", "numpy", None, io, None, "uint8", self.size, None, salvages=True
         )
-        return _open_table(self.name, dataclasses.replace(opening, salvages=True))
+        return _open_table(self.name, opening)
 
     def look(self) -> _Snapshot:
         found = os.stat(self.name)
