@@ -42,7 +42,7 @@ format: .venv/extra-lint.done
 	$(BIN)/ruff format
 
 bench: .venv/package.done .venv/extra-bench.done servers
-	@PYTHON="$(PYTHON)" sh tools/system-packages.sh espeak-ng
+	@PYTHON="$(PYTHON)" sh tools/system-packages.sh espeak-ng fio
 	$(BIN)/python -m bench $(ARGS)
 
 clean:

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 import arraystash as st
-from bench import memory
+from bench import limits, memory
 from bench.harness import Comparison, Contender, Figure, compare, warm
 
 Tensors = Iterator[tuple[str, torch.Tensor]]
@@ -70,6 +70,7 @@ def run(folder: Path) -> Iterator[Comparison | Figure]:
                 lambda d, c=consume: c(ours(d)),
                 [peer],
                 lambda d=dtype: [d],
+                limit=limits.memcpy(2 if dtype else 1, 2),
             )
     peak = memory.in_child("stream", path)
     allowed = 2 * largest / 1e6 + 128

@@ -18,7 +18,7 @@ from lhotse.dataset import DynamicBucketingSampler
 from lhotse.dataset.collation import collate_features
 
 import arraystash as st
-from bench import audio, memory, speech
+from bench import audio, limits, memory, speech
 from bench.harness import Comparison, Contender, Figure, compare
 from bench.speech import BATCH, TICK, Array
 
@@ -95,6 +95,7 @@ def loading(folder: Path, matrices: list[Array]) -> Iterator[Comparison]:
             check=functools.partial(same_batches, tolerance),
             before_each=lambda: None,
             rounds=3,
+            limit=limits.memcpy(BATCH * speech.padded_bytes(matrices), 2),
         )
 
 

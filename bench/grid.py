@@ -18,7 +18,7 @@ from lhotse.features.io import LilcomChunkyReader, LilcomChunkyWriter
 
 import arraystash as st
 from arraystash.compat import lhotse as our_lhotse
-from bench import audio
+from bench import audio, limits
 from bench.harness import Comparison, Contender, Figure, compare
 
 ERROR = 2.0**-6
@@ -65,6 +65,7 @@ def utterances(folder: Path, matrices: list[Array]) -> Iterator[Comparison | Fig
         store.__getitem__,
         [Contender("lhotse's `lilcom_chunky`", lambda i: reader.read(keys[i]), 12)],
         lambda: rng.integers(0, len(matrices), 300).tolist(),
+        limit=limits.memcpy(4 * values / len(matrices)),
         check=within_both_bounds,
     )
 
@@ -104,6 +105,7 @@ def crops(folder: Path, frames: Array) -> Iterator[Comparison]:
         lambda at: store.read(at[0], at[1], at[1] + 100),
         [peer],
         lambda: rng.integers(0, (8, 59_900), (500, 2)).tolist(),
+        limit=limits.memcpy(frames[:100].nbytes),
         check=within_both_bounds,
     )
 

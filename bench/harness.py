@@ -15,6 +15,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from bench.limits import Limit
+
 ROUNDS = 7
 
 
@@ -33,6 +35,7 @@ class Comparison:
     ours: float  # units a second
     theirs: float
     floor: float | None
+    limit: Limit | None = None
 
     @property
     def ratio(self) -> float:
@@ -69,6 +72,7 @@ def compare(
     check: Callable[[Any, Any], None] = same_bits,
     before_each: Callable[[], None] | None = None,
     rounds: int = ROUNDS,
+    limit: Limit | None = None,
 ) -> list[Comparison]:
     """Each round draws new inputs and gives them to every contender, a different one going first.
 
@@ -96,7 +100,7 @@ def compare(
             rates[which].append(units_per_call * len(calls) / (time.perf_counter() - started))
     our_rate, *their_rates = map(statistics.median, rates)
     found = [
-        Comparison(work, peer.name, unit, our_rate, rate, peer.floor)
+        Comparison(work, peer.name, unit, our_rate, rate, peer.floor, limit)
         for peer, rate in zip(peers, their_rates, strict=True)
     ]
     for each in found:

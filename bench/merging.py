@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 import os
 import time
@@ -14,7 +15,7 @@ import sd_mecha
 import torch
 
 import arraystash as st
-from bench import memory
+from bench import limits, memory
 from bench.harness import Comparison, Contender, Figure, compare
 
 SHAPES = {"embedding": (131072, 4096)} | {f"layer.{i}": (4096, 4096) for i in range(32)}
@@ -97,6 +98,7 @@ def run(folder: Path) -> Iterator[Comparison | Figure]:
             check=same_tensors,
             before_each=clear,
             rounds=3,
+            limit=limits.writes(folder, SIZE),
         )
 
     script = "safetensors + torch, tensor by tensor"
@@ -106,9 +108,8 @@ def run(folder: Path) -> Iterator[Comparison | Figure]:
     # One turn, as it takes a minute or more.
     started = time.perf_counter()
     mecha_merge(None)
-    yield Comparison(
-        merging, "sd-mecha", "B", merged.ours, SIZE / (time.perf_counter() - started), None
-    )
+    rate = SIZE / (time.perf_counter() - started)
+    yield dataclasses.replace(merged, peer="sd-mecha", theirs=rate, floor=None)
     same_tensors(our_merge(None), theirs)
     yield from race("cast one to float16, and sync", our_cast, Contender(script, script_cast, 2))
     peak = memory.in_child("merge", folder)

@@ -13,7 +13,7 @@ import lmdb
 import numpy as np
 
 import arraystash as st
-from bench import memory
+from bench import limits, memory
 from bench.harness import Comparison, Contender, Figure, compare, same_bits, warm
 
 TTS_ITEMS = 3000
@@ -86,10 +86,17 @@ def pickled_items(folder: Path) -> Iterator[Comparison]:
             ],
             positions,
             check=same_item,
+            limit=limits.memcpy(offsets[-1] / TTS_ITEMS),
         )
         peer = Contender("seek + `pickle.loads`", lambda i: seek_and_load(i)["f0"], 8)
         yield from compare(
-            "its field `f0`", "items", 1, lambda i: store.read(i, field="f0"), [peer], positions
+            "its field `f0`",
+            "items",
+            1,
+            lambda i: store.read(i, field="f0"),
+            [peer],
+            positions,
+            limit=limits.memcpy(store.lengths(field="f0").mean() * 8),
         )
 
 
@@ -136,6 +143,7 @@ def small_records(folder: Path) -> Iterator[Comparison]:
                 lambda count=count, among=among: [
                     f"user-{n:07}" for n in rng.integers(0, among, count)
                 ],
+                limit=limits.memcpy(rows[0].nbytes),
             )
 
 

@@ -22,6 +22,7 @@ from torchrl.data import LazyMemmapStorage, ReplayBuffer
 
 import arraystash as st
 from arraystash.compat.sampling import NumpySamplingBuffer, SamplingBuffer
+from bench import limits
 from bench.harness import Comparison, Contender, Figure, compare, evict, warm
 
 BATCH = 256
@@ -64,6 +65,7 @@ def classic(folder: Path) -> Iterator[Comparison]:
                 lambda ids, ours=ours: ours.sample(drawn, ids[0]),
                 [Contender("seek + read loop", lambda ids, run=theirs: run(ids[1]), 15)],
                 draw,
+                limit=limits.memcpy(size, 2),
             )
 
 
@@ -84,6 +86,7 @@ class Steps:
             "value": rng.random(rows, np.float32),
             "done": rng.random(rows) < 0.01,
         }
+        self.row_bytes = sum(column[0].nbytes for column in self.values.values())
         columns = {name: (each.dtype, each.shape[1:]) for name, each in self.values.items()}
         with st.ReplayBuffer.create(self.path, columns, capacity=rows).writer() as writer:
             writer.extend(self.values)
@@ -120,6 +123,7 @@ def sampling(steps: Steps, calls: int, floor: float) -> Iterator[Comparison]:
         ours.sample,
         [Contender(TORCHRL, steps.torchrl.sample, floor), Contender(CPPRB, in_memory.sample)],
         lambda: [BATCH] * calls,
+        limit=limits.memcpy(steps.row_bytes, 2),
         check=steps.check,
     )
 
@@ -146,6 +150,7 @@ def prioritized(steps: Steps, calls: int) -> Iterator[Comparison]:
         our_step,
         [Contender(CPPRB, their_step)],
         lambda: list(rng.random((calls, BATCH))),
+        limit=limits.memcpy(steps.row_bytes, 2),
         check=steps.check,
     )
 
@@ -207,6 +212,7 @@ def beside_an_actor(steps: Steps, calls: int) -> Iterator[Comparison]:
             sampling_after(signal.SIGCONT),
             [Contender("our own idle rate", sampling_after(signal.SIGSTOP), 0.7)],
             lambda: [calls],
+            limit=limits.memcpy(steps.row_bytes),
             check=steps.check,
         )
         if not actor.is_alive():
@@ -243,6 +249,9 @@ def cold(steps: Steps) -> Iterator[Comparison]:
         check=steps.check,
         before_each=reopen,
         rounds=3,
+        limit=limits.random_reads(
+            max(steps.path.glob("*.rows"), key=os.path.getsize), steps.row_bytes
+        ),
     )
 
 

@@ -54,17 +54,25 @@ def machine() -> str:
     )
 
 
+def share(c: Comparison) -> str:
+    if not c.limit:
+        return " | "
+    percent = 100 * c.ours / c.limit.rate
+    return f"{c.limit.name}, {rate(c.limit.rate, c.unit)} | {percent:.{int(percent < 10)}f}%"
+
+
 def tables(results: list[Comparison | Figure]) -> str:
     comparisons = [result for result in results if isinstance(result, Comparison)]
     figures = [result for result in results if isinstance(result, Figure)]
-    lines = ["| Work | arraystash | Peer | Its speed | Ratio | Target |", "|---" * 6 + "|"]
+    heads = "Work", "arraystash", "Peer", "Its speed", "Ratio", "Target", "Limit", "Share"
+    lines = [f"| {' | '.join(heads)} |", "|---" * len(heads) + "|"]
     for c in comparisons:
         target = (
             "" if c.floor is None else f"{c.floor:g}x{'' if c.ratio >= c.floor else ', missed'}"
         )
         lines.append(
             f"| {c.work} | {rate(c.ours, c.unit)} | {c.peer} | {rate(c.theirs, c.unit)} "
-            f"| **{times(c.ratio)}** | {target} |"
+            f"| **{times(c.ratio)}** | {target} | {share(c)} |"
         )
     if figures:
         lines += ["", "| What | Measured | Target |", "|---" * 3 + "|"]

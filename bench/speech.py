@@ -18,7 +18,7 @@ from lhotse.features.io import get_reader, get_writer
 
 import arraystash as st
 from arraystash.compat import lilcom as our_lilcom
-from bench import audio, memory
+from bench import audio, limits, memory
 from bench.harness import Comparison, Contender, Figure, compare, same_bits
 
 BATCH = 32
@@ -35,7 +35,15 @@ def blobs(frames: Array) -> Iterator[Comparison | Figure]:
     theirs = [lilcom.compress(chunk.copy(), TICK) for chunk in chunks]
     peer = Contender("`lilcom.decompress`", lilcom.decompress, 2)
     work = "decode one 500-frame blob"
-    yield from compare(work, "values", 40_000, our_lilcom.decompress, [peer], lambda: theirs * 20)
+    yield from compare(
+        work,
+        "values",
+        40_000,
+        our_lilcom.decompress,
+        [peer],
+        lambda: theirs * 20,
+        limit=limits.memcpy(4),
+    )
 
     def same_bound(*both: bytes) -> None:
         for blob in both:
@@ -85,6 +93,12 @@ def padded(matrices: list[Array]) -> Array:
     return batch
 
 
+def padded_bytes(matrices: list[Array]) -> float:
+    """What an utterance takes up in a random batch, on average."""
+    sizes = np.array([matrix.nbytes for matrix in matrices])
+    return float(np.random.default_rng(0).choice(sizes, (1000, BATCH)).max(1).mean())
+
+
 def lhotse_reader(cuts: list[Any]) -> Callable[[int], Array]:
     """The bare reader, made once, which is quicker than `cut.load_features`."""
     reader = get_reader(cuts[0].features.storage_type)(cuts[0].features.storage_path)
@@ -101,6 +115,7 @@ def batches(folder: Path, matrices: list[Array]) -> Iterator[Comparison]:
             lambda ids: store.batch(ids)[0],
             [Contender(peer.name, lambda ids: padded(list(map(read, ids))), peer.floor)],
             lambda: rng.integers(0, len(matrices), (12, BATCH)).tolist(),
+            limit=limits.memcpy(padded_bytes(matrices), threads),
         )
 
     name = "lhotse's reader + padding"

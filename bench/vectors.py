@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 import arraystash as st
-from bench import memory
+from bench import limits, memory
 from bench.harness import Comparison, Contender, Figure, compare, evict, same_within_rounding, warm
 
 D = 128
@@ -85,10 +85,14 @@ def warm_takes(data: Data) -> Iterator[Comparison]:
     one, two, single = data.table(1), data.table(2), data.one_map()
     work = "`take`, float32, one thread"
     loop = Contender("per-row memmap loop", memmap_loop(data), 20)
-    for title, table, floor in ((work, one, 0.8), ("`take`, float32, two threads", two, 1.3)):
-        yield from compare(title, "rows", IDS, table.take, [loop], data.draw(60))
+    for threads, title, table, floor in (
+        (1, work, one, 0.8),
+        (2, "`take`, float32, two threads", two, 1.3),
+    ):
+        limit = limits.memcpy(4 * D, threads)
+        yield from compare(title, "rows", IDS, table.take, [loop], data.draw(60), limit=limit)
         peer = Contender("`ndarray.take` on one file", lambda ids: single.take(ids, axis=0), floor)
-        yield from compare(title, "rows", IDS, table.take, [peer], data.draw(300))
+        yield from compare(title, "rows", IDS, table.take, [peer], data.draw(300), limit=limit)
     memmap = np.load(data.single, mmap_mode="r")
     memmap[::8, 0].sum()
     yield from compare(
@@ -98,6 +102,7 @@ def warm_takes(data: Data) -> Iterator[Comparison]:
         lambda row: one[row],
         [Contender("`np.array(memmap[i])`", lambda row: np.array(memmap[row]), 0.8)],
         lambda: rng.integers(0, data.rows, 100_000).tolist(),
+        limit=limits.memcpy(4 * D),
     )
 
 
@@ -120,7 +125,13 @@ def other_formats(data: Data) -> Iterator[Comparison]:
 
     peers = [Contender("Lance `take`", lance_take), Contender("h5py, sorted ids", h5py_take)]
     yield from compare(
-        "`take`, float32, two threads", "rows", IDS, data.table(2).take, peers, data.draw(10)
+        "`take`, float32, two threads",
+        "rows",
+        IDS,
+        data.table(2).take,
+        peers,
+        data.draw(10),
+        limit=limits.memcpy(4 * D, 2),
     )
 
 
@@ -147,6 +158,7 @@ def cold_takes(data: Data) -> Iterator[Comparison]:
         data.draw(1, 1024),
         before_each=lambda: evict([data.single, *data.shards]),
         rounds=15,
+        limit=limits.random_reads(data.single, 4 * D),
     )
 
 
@@ -160,6 +172,7 @@ def normalising(data: Data) -> Iterator[Comparison]:
         [Contender("take + astype + faiss", lambda ids: normalised(single.take(ids, axis=0)), 6)],
         data.draw(100),
         check=same_within_rounding,
+        limit=limits.memcpy(4 * D),
     )
 
     def ours() -> Iterable[Array]:
@@ -177,6 +190,7 @@ def normalising(data: Data) -> Iterator[Comparison]:
         lambda _: sum(map(len, ours())),
         [Contender("astype + faiss", lambda _: sum(map(len, theirs())), 10)],
         lambda: [None],
+        limit=limits.memcpy(4 * D),
     )
 
 
