@@ -1,9 +1,5 @@
-/* The table through which the library reaches storage. Supply one in the open or write options to
- * serve paths from elsewhere, or wrap stash_backend_local() to watch or fail its calls.
- *
- * Every function receives the options' backend_context and may run on several threads at once.
- * Those that return int give 0 or an errno value; the library words the message. The table and its
- * context must outlive every handle and view made through them. */
+/* The two tables that extend the library: a backend says how storage is reached, and a format says
+ * where a file's arrays lie. */
 #ifndef ARRAYSTASH_PLUGIN_H
 #define ARRAYSTASH_PLUGIN_H
 
@@ -12,6 +8,15 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* ---- Backends ----
+ *
+ * Supply one in the open or write options to serve paths from elsewhere, or wrap
+ * stash_backend_local() to watch or fail its calls.
+ *
+ * Every function receives the options' backend_context and may run on several threads at once.
+ * Those that return int give 0 or an errno value; the library words the message. The table and its
+ * context must outlive every handle and view made through them. */
 
 /* An open file, in the backend's own terms. */
 typedef union stash_handle {
@@ -110,6 +115,73 @@ STASH_API int stash_backend_fail(int os_error, const char *reason);
 
 /* The local disk. It ignores its context. */
 STASH_API const stash_backend *stash_backend_local(void);
+
+/* ---- Formats ----
+ *
+ * A format recognises its files and lists their arrays. The library does all the reading, so those
+ * files then serve wherever a source is taken. examples/c/idx.c is a whole one. */
+
+/* A file being opened. It is good only during the call that receives it. */
+typedef struct stash_file_head {
+    const char *path;
+    uint64_t size;
+    const uint8_t *bytes; /* its first 4096, or as many as there are */
+    size_t byte_count;
+} stash_file_head;
+
+/* The highest bid gets the file. A suffix counts for less than either, and breaks ties. */
+typedef enum stash_format_bid {
+    STASH_BID_NONE = 0,
+    STASH_BID_PLAUSIBLE = 8, /* it yields to another format's suffix, and to raw_dtype */
+    STASH_BID_MAGIC = 32
+} stash_format_bid;
+
+/* What a format has said of one file so far. */
+typedef struct stash_listing stash_listing;
+
+/* Its functions receive `context`, and may run on several threads at once. */
+typedef struct stash_format_plugin {
+    size_t struct_size;
+    const char *name;            /* for the `format` option: lower-case letters, digits, . _ - */
+    const char *const *suffixes; /* NULL, or up to three such as ".abc" and then a NULL */
+    /* A pure function of the head. With none, only a suffix or the name picks the format. */
+    stash_format_bid (*bid)(void *context, const stash_file_head *file);
+    /* Lists the arrays. It also gets files that it did not bid for. */
+    stash_status (*open)(void *context, const stash_file_head *file, stash_listing *listing);
+    bool has_one_array; /* each file is one unnamed array, which is keyed by the file's stem */
+    void *context;
+} stash_format_plugin;
+
+/* Adds a format for the rest of the process's life. Any thread may call it, at any time. The table
+ * and its text are copied. A name or a suffix that is taken is STASH_EXISTS. */
+STASH_API STASH_CHECKED stash_status stash_format_register(const stash_format_plugin *plugin,
+                                                           stash_error *err);
+
+/* An array whose elements lie end to end, uncompressed, at any alignment. */
+typedef struct stash_listed_array {
+    size_t struct_size;
+    /* All of a file's arrays have keys, or none has. Unnamed ones are keyed by their positions in a
+     * Store, and joined in a Table. */
+    const char *key;
+    size_t key_size;
+    stash_dtype dtype; /* a number: from STASH_BOOL to STASH_COMPLEX128 */
+    int rank;
+    const uint64_t *shape;
+    uint64_t offset;
+    bool is_big_endian;
+    bool is_column_major;
+} stash_listed_array;
+
+/* These check their arguments against the file, and copy what they keep. The first failure is the
+ * opening's, whatever `open` goes on to do or return, and every later call gives it again. */
+STASH_API stash_status stash_listing_read(stash_listing *listing, uint64_t offset, size_t size,
+                                          void *out);
+STASH_API stash_status stash_listing_add(stash_listing *listing, const stash_listed_array *array);
+/* A dict with text for keys, and no arrays, bytes or styles. */
+STASH_API stash_status stash_listing_set_metadata(stash_listing *listing, const stash_value *dict);
+/* Refuses the file, usually as STASH_CORRUPT or STASH_UNSUPPORTED. The message adds its path. */
+STASH_API stash_status stash_listing_fail(stash_listing *listing, stash_status status,
+                                          const char *reason);
 
 #ifdef __cplusplus
 }

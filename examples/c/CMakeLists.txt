@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.16)
-project(take C)
+project(examples C)
 
 find_package(arraystash REQUIRED)
+link_libraries(arraystash::arraystash) # or arraystash::arraystash_static
 add_executable(take take.c)
-target_link_libraries(take PRIVATE arraystash::arraystash) # or arraystash::arraystash_static
+add_executable(mnist mnist.c idx.c)

@@ -58,6 +58,14 @@ static inline bool stash_is_complex(stash_dtype dtype)
     return dtype == STASH_COMPLEX64 || dtype == STASH_COMPLEX128;
 }
 
+/* Of a number wider than a byte. */
+static inline stash_type stash_type_big_endian(const stash_type *native)
+{
+    stash_type swapped = *native;
+    swapped.swap_width = native->size / (stash_is_complex(native->dtype) ? 2 : 1);
+    return swapped;
+}
+
 /* Finds the type that holds all those added, as numpy.result_type does. Zero is an empty set. */
 typedef struct stash_type_set {
     const stash_type *common;

@@ -131,9 +131,7 @@ static stash_status simple_type(const builder *b, stash_text descr, const stash_
     *type = native;
     if (!big_endian || native->size == 1)
         return STASH_OK;
-    stash_type swapped = *native;
-    swapped.swap_width = native->size / (stash_is_complex(native->dtype) ? 2 : 1);
-    return keep(b, swapped, type);
+    return keep(b, stash_type_big_endian(native), type);
 }
 
 stash_status stash_shape_from_tuple(const stash_value *tuple, uint64_t *shape, int *rank,

@@ -12,7 +12,12 @@
 #include <math.h>
 #include <stdio.h>
 
-#define WRITABLE "stash, safetensors, npy, npz, raw, ark, hdf5 or indexed"
+static stash_status name_writable_formats(stash_status status, stash_error *err)
+{
+    stash_error_append(err, "; the formats that can be written are");
+    stash_format_list(true, err);
+    return status;
+}
 
 static stash_status choose_format(stash_writer *writer, const stash_write_options *options,
                                   stash_error *err)
@@ -30,8 +35,10 @@ static stash_status choose_format(stash_writer *writer, const stash_write_option
             return stash_fail_memory(err);
     }
     if (!writer->format)
-        return stash_fail(err, STASH_INVALID,
-                          "%s: its suffix tells no format; give the format " WRITABLE, path);
+        return name_writable_formats(
+            stash_fail(err, STASH_INVALID, "%s: its suffix tells no format, so give the format",
+                       path),
+            err);
     bool is_checkpoint = writer->format->writer && writer->format->writer->is_checkpoint;
     if (!is_checkpoint &&
         (options->max_shard_size > 0 || (options->checksums && !writer->format->has_checksums)))
@@ -44,9 +51,9 @@ static stash_status choose_format(stash_writer *writer, const stash_write_option
         return stash_fail(err, STASH_UNSUPPORTED, "%s: %s cannot honour %s; a .stash can", path,
                           writer->format->name, options->max_error != 0 ? "max_error" : "metadata");
     if (!writer->format->writer)
-        return stash_fail(err, STASH_UNSUPPORTED,
-                          "%s: %s cannot be written; the formats that can are " WRITABLE, path,
-                          writer->format->name);
+        return name_writable_formats(stash_fail(err, STASH_UNSUPPORTED, "%s: %s cannot be written",
+                                                path, writer->format->name),
+                                     err);
     if (!options->codec || strcmp(options->codec, "none") == 0)
         return STASH_OK;
     const char *const *methods = writer->format->writer->methods;

@@ -1,8 +1,9 @@
 /* What a format tells the engine. A format lists keys and says where an item's bytes are; it does
- * not thread, cache, retry, cast or batch. Adding one is a module and an entry in list.c. */
+ * not thread, cache, retry, cast or batch. Adding one is a module and an entry in STASH_FORMATS. */
 #ifndef STASH_FORMATS_FORMAT_H
 #define STASH_FORMATS_FORMAT_H
 
+#include "arraystash_plugin.h"
 #include "base/dtype.h"
 #include "base/keys.h"
 #include "base/pool.h"
@@ -139,9 +140,6 @@ typedef struct stash_probe {
     const stash_hints *hints;
     stash_worker *worker; /* to poll during a long listing; may be NULL */
 } stash_probe;
-
-/* The highest bid wins. A file's suffix adds one, so it decides only where the content does not. */
-enum { STASH_BID_PLAUSIBLE = 8, STASH_BID_MAGIC = 32 };
 
 /* A later entry with a key that is taken. That is an error, unless it turns out to name no array.
  */
@@ -301,7 +299,7 @@ struct stash_format {
     bool (*leads_folder)(const char *path);
     /* The key that another name for an item stands for. May be NULL. */
     stash_text (*alias)(stash_text name);
-    /* A pure function of the probe. May be NULL. */
+    /* A pure function of the probe: a stash_format_bid, to which a suffix adds one. May be NULL. */
     int (*bid)(const stash_format *format, const stash_probe *probe);
     stash_status (*open)(stash_part *part, const stash_probe *probe, stash_error *err);
     stash_status (*locate)(const stash_part *part, stash_locator *locator, stash_error *err);
@@ -325,14 +323,27 @@ static inline bool stash_part_has_checksums(const stash_part *part)
 
 /* ---- The list (list.c) ---- */
 
-extern const stash_format stash_format_npy, stash_format_npz, stash_format_safetensors,
-    stash_format_safetensors_index, stash_format_fvecs, stash_format_ivecs, stash_format_bvecs,
-    stash_format_fbin, stash_format_ibin, stash_format_u8bin, stash_format_i8bin,
-    stash_format_f16bin, stash_format_bin, stash_format_offline_ivf, stash_format_raw,
-    stash_format_llc, stash_format_lca, stash_format_ark, stash_format_scp, stash_format_hdf5,
-    stash_format_lhotse, stash_format_tar, stash_format_stash, stash_format_indexed,
-    stash_format_pickle, stash_format_torch, stash_format_replay;
+/* Each module defines its stash_format_NAME. On equal bids the earlier wins. */
+// clang-format off
+#define STASH_FORMATS(X)                                                                           \
+    X(npy) X(npz) X(safetensors) X(safetensors_index) X(fvecs) X(ivecs) X(bvecs) X(fbin) X(ibin)   \
+    X(u8bin) X(i8bin) X(f16bin) X(bin) X(offline_ivf) X(raw) X(llc) X(lca) X(ark) X(scp) X(hdf5)   \
+    X(lhotse) X(tar) X(stash) X(indexed) X(pickle) X(torch) X(replay)
+// clang-format on
 
+#define STASH_DECLARE_FORMAT(name) extern const stash_format stash_format_##name;
+STASH_FORMATS(STASH_DECLARE_FORMAT)
+
+/* A place in the list, after the built-in formats. */
+typedef struct stash_added_format {
+    stash_format format;
+    _Atomic(struct stash_added_format *) next;
+} stash_added_format;
+
+/* Keeps it for good, unless its name or a suffix is taken. */
+stash_status stash_format_add(stash_added_format *added, stash_error *err);
+/* Adds the names of the formats, or of those that can be written, to a message. */
+void stash_format_list(bool only_writable, stash_error *err);
 /* By its name or one of its suffixes, with or without the dot. */
 stash_status stash_format_named(const char *name, const stash_format **format, stash_error *err);
 /* NULL if the suffix is none of theirs. */
@@ -348,6 +359,8 @@ const stash_format *stash_format_detect(const stash_probe *probe);
 stash_status stash_stored_plain(stash_stored *stored, stash_arena *arena, stash_file *file,
                                 uint64_t offset, uint64_t size, const stash_type *type, int rank,
                                 const uint64_t *shape, stash_error *err);
+/* Of a column-major array. With one long axis, both orders are the same bytes. */
+stash_order stash_column_order(const uint64_t *shape, int rank);
 /* The array that an npy header describes, within a chunk that starts with that header. */
 stash_status stash_stored_npy(stash_stored *stored, stash_arena *arena, stash_chunk chunk,
                               const stash_npy_header *header, stash_error *err);

@@ -1,22 +1,30 @@
+/* The built-in formats, then those that were registered. The list only grows, so it needs no lock.
+ */
 #include "formats/format.h"
 
-/* On equal bids the earlier wins. */
-static const stash_format *const formats[] = {
-    &stash_format_npy,         &stash_format_npz,
-    &stash_format_safetensors, &stash_format_safetensors_index,
-    &stash_format_fvecs,       &stash_format_ivecs,
-    &stash_format_bvecs,       &stash_format_fbin,
-    &stash_format_ibin,        &stash_format_u8bin,
-    &stash_format_i8bin,       &stash_format_f16bin,
-    &stash_format_bin,         &stash_format_offline_ivf,
-    &stash_format_raw,         &stash_format_llc,
-    &stash_format_lca,         &stash_format_ark,
-    &stash_format_scp,         &stash_format_hdf5,
-    &stash_format_lhotse,      &stash_format_tar,
-    &stash_format_stash,       &stash_format_indexed,
-    &stash_format_pickle,      &stash_format_torch,
-    &stash_format_replay,
-};
+#define ADDRESS_OF(name) &stash_format_##name,
+static const stash_format *const built_in[] = {STASH_FORMATS(ADDRESS_OF)};
+static _Atomic(stash_added_format *) first_added;
+
+/* Zero is the start of the list. */
+typedef struct walk {
+    size_t index;
+    _Atomic(stash_added_format *) *link; /* the one to follow next */
+    const stash_format *format;
+} walk;
+
+static bool advance(walk *w)
+{
+    if (w->index < STASH_COUNT_OF(built_in)) {
+        w->format = built_in[w->index++];
+        w->link = &first_added;
+        return true;
+    }
+    stash_added_format *added = atomic_load(w->link);
+    if (added)
+        *w = (walk){w->index, &added->next, &added->format};
+    return added != NULL;
+}
 
 static bool has_suffix(const stash_format *format, const char *path)
 {
@@ -34,25 +42,57 @@ static bool is_called(const stash_format *format, const char *name)
     return strcmp(format->name, name) == 0;
 }
 
+/* The name or the suffix of `format` by which `other` would be found instead, or NULL. */
+static const char *find_clash(const stash_format *format, const stash_format *other)
+{
+    for (size_t i = 0; i < STASH_COUNT_OF(format->suffixes) && format->suffixes[i]; i++)
+        if (has_suffix(other, format->suffixes[i]) || is_called(other, format->suffixes[i] + 1))
+            return format->suffixes[i];
+    return is_called(other, format->name) ? format->name : NULL;
+}
+
+stash_status stash_format_add(stash_added_format *added, stash_error *err)
+{
+    walk w = {0};
+    /* If another thread's comes first, the walk goes on to check that one too. */
+    do {
+        while (advance(&w)) {
+            const char *taken = find_clash(&added->format, w.format);
+            if (taken)
+                return stash_fail(err, STASH_EXISTS, "\"%s\" is taken by the format %s", taken,
+                                  w.format->name);
+        }
+    } while (!atomic_compare_exchange_strong(w.link, &(stash_added_format *){NULL}, added));
+    return STASH_OK;
+}
+
+void stash_format_list(bool only_writable, stash_error *err)
+{
+    size_t listed = 0;
+    /* The engine itself writes a .stash. */
+    for (walk w = {0}; advance(&w);)
+        if (!only_writable || w.format->writer || w.format == &stash_format_stash)
+            stash_error_append(err, "%s %s", listed++ > 0 ? "," : "", w.format->name);
+}
+
 stash_status stash_format_named(const char *name, const stash_format **format, stash_error *err)
 {
-    for (size_t i = 0; i < STASH_COUNT_OF(formats); i++) {
-        *format = formats[i];
+    for (walk w = {0}; advance(&w);) {
+        *format = w.format;
         if (is_called(*format, name))
             return STASH_OK;
     }
     *format = NULL;
     stash_error_set(err, STASH_INVALID, "there is no format \"%s\"; there are", name);
-    for (size_t i = 0; i < STASH_COUNT_OF(formats); i++)
-        stash_error_append(err, "%s %s", i > 0 ? "," : "", formats[i]->name);
+    stash_format_list(false, err);
     return STASH_INVALID;
 }
 
 const stash_format *stash_format_of_path(const char *path)
 {
-    for (size_t i = 0; i < STASH_COUNT_OF(formats); i++)
-        if (has_suffix(formats[i], path))
-            return formats[i];
+    for (walk w = {0}; advance(&w);)
+        if (has_suffix(w.format, path))
+            return w.format;
     return NULL;
 }
 
@@ -72,8 +112,8 @@ const stash_format *stash_format_detect(const stash_probe *probe)
         return hints->format;
     const stash_format *best = hints->format;
     int best_bid = best ? STASH_BID_MAGIC - 1 : 0;
-    for (size_t i = 0; i < STASH_COUNT_OF(formats); i++) {
-        const stash_format *format = formats[i];
+    for (walk w = {0}; advance(&w);) {
+        const stash_format *format = w.format;
         int bid = (format->bid ? format->bid(format, probe) : 0) + has_suffix(format, probe->path);
         if (bid > best_bid) {
             best = format;

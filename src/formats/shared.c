@@ -14,6 +14,14 @@ stash_status stash_stored_plain(stash_stored *stored, stash_arena *arena, stash_
     return stored->shape ? STASH_OK : stash_fail_memory(err);
 }
 
+stash_order stash_column_order(const uint64_t *shape, int rank)
+{
+    int long_axes = 0;
+    for (int i = 0; i < rank; i++)
+        long_axes += shape[i] > 1;
+    return long_axes > 1 ? STASH_ORDER_COLUMNS : STASH_ORDER_ROWS;
+}
+
 stash_status stash_stored_npy(stash_stored *stored, stash_arena *arena, stash_chunk chunk,
                               const stash_npy_header *header, stash_error *err)
 {
@@ -22,12 +30,8 @@ stash_status stash_stored_npy(stash_stored *stored, stash_arena *arena, stash_ch
     stored->chunk = chunk;
     stored->start = header->size;
     stored->pickling = header->is_pickle ? STASH_PICKLE : STASH_NO_PICKLE;
-    /* With one long axis, both orders are the same bytes. */
-    int long_axes = 0;
-    for (int i = 0; i < header->rank; i++)
-        long_axes += header->shape[i] > 1;
-    if (header->fortran_order && long_axes > 1)
-        stored->order = STASH_ORDER_COLUMNS;
+    if (header->fortran_order)
+        stored->order = stash_column_order(header->shape, header->rank);
     return STASH_OK;
 }
 
