@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from helpers import ROOT, run, vecs_bytes, vectors
+from helpers import ROOT, assert_same, random_array, run, vecs_bytes, vectors
 
 import arraystash as st
 
@@ -48,6 +48,51 @@ def test_a_faiss_index_is_trained_and_filled():
     printed = example("faiss_ivf.py")
     assert "holds 100000 vectors" in printed
     assert float(re.search(r"([\d.]+)% of", printed)[1]) > 95
+
+
+def idx_bytes(array):
+    code = {"u1": 0x08, "i1": 0x09, "i2": 0x0B, "i4": 0x0C, "f4": 0x0D, "f8": 0x0E}
+    header = bytes([0, 0, code[array.dtype.str[1:]], array.ndim])
+    big_endian = array.astype(array.dtype.newbyteorder(">"))
+    return header + np.array(array.shape, ">u4").tobytes() + big_endian.tobytes()
+
+
+def test_an_outside_format_from_a_folder(c_examples):
+    arrays = {
+        f"{dtype}-idx3-ubyte": random_array(dtype, (300, 4, 7))
+        for dtype in ("u1", "i1", "i2", "i4", "f4", "f8")
+    }
+    Path("raw").mkdir()
+    Path("raw/README").write_text("not data")
+    for name, array in arrays.items():
+        Path("raw", name).write_bytes(idx_bytes(array))
+    assert "mnist, 16800 bytes of int16" in run(c_examples / "mnist", "raw", "all.npz").stdout
+    converted = np.load("all.npz")
+    assert sorted(converted) == sorted(arrays)
+    for name, array in arrays.items():
+        assert_same(converted[name], array)
+
+
+def test_an_outside_format_from_a_url(c_examples, web):
+    images = random_array("i2", (50, 28, 28))
+    (web.folder / "train.idx3-ubyte").write_bytes(idx_bytes(images))
+    run(c_examples / "mnist", f"{web.url}/train.idx3-ubyte", "train.npy")
+    assert_same(np.load("train.npy"), images)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (idx_bytes(np.zeros((2, 3), "u1"))[:-1], "cut short: as mnist it has 6 bytes at byte 12"),
+        (b"\0\0\x08\x03\0", "cut short: as mnist it has 12 bytes at byte 4"),
+        (b"\0\0\x08\xff" + bytes(1020), "rank is 255"),
+        (b"\x1f\x8b\x08\0", "as mnist: it starts with no IDX type code"),
+    ],
+    ids=["values", "header", "rank", "gzip"],
+)
+def test_an_outside_format_refuses_damage(c_examples, content, words):
+    Path("x.idx3-ubyte").write_bytes(content)
+    assert words in run(c_examples / "mnist", "x.idx3-ubyte", "x.npy", status=1).stderr
 
 
 @pytest.mark.parametrize(

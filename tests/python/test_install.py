@@ -1,37 +1,15 @@
 """The ways to install, each used from outside the checkout."""
 
-import os
 import re
-import shutil
 import sys
 import sysconfig
 from pathlib import Path
 
 import numpy as np
-import pytest
-from helpers import ROOT, run
+from helpers import run
+from installed import TOOLS
 
-TOOLS = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
 OPTIONAL = ["LIBYAML", "LIBURING", "HDF5", "ZSTD", "CURL"]
-
-
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
-    """A repository of the working tree's files, less what git ignores."""
-    folder = tmp_path_factory.mktemp("source")
-    ignored = shutil.ignore_patterns(".git", ".venv", "build", "dist", "__pycache__", ".*_cache")
-    shutil.copytree(ROOT, folder, ignore=ignored, dirs_exist_ok=True)
-    identity = [
-        "-c",
-        "user.name=test",
-        "-c",
-        "user.email=test@example.org",
-        "-c",
-        "commit.gpgsign=false",
-    ]
-    for words in ["init"], ["add", "."], [*identity, "commit", "-m", "test"]:
-        run("git", "-C", folder, *words)
-    return folder
 
 
 def install(*words):
@@ -52,49 +30,21 @@ def install(*words):
     return printed
 
 
-def test_a_wheel_built_from_the_sdist(source):
-    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", source, **TOOLS)
+def test_a_wheel_built_from_the_sdist(checkout):
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", "dist", checkout, **TOOLS)
     assert "libyaml" in install(*Path("dist").glob("*-abi3-*.whl"))
 
 
-def test_git_with_no_optional_library(source):
+def test_git_with_no_optional_library(checkout):
     off = [f"--config-settings=cmake.define.STASH_WITH_{name}=OFF" for name in OPTIONAL]
-    assert "lib" not in install(f"git+file://{source}", *off).replace("zlib", "")
+    assert "lib" not in install(f"git+file://{checkout}", *off).replace("zlib", "")
     Path("c.yaml").write_text("d: 1\n")
     assert "libyaml-dev" in run("env/bin/arraystash", "info", "c.yaml", status=2).stderr
     assert "libcurl4" in run("env/bin/arraystash", "info", "s3://b/x.npy", status=2).stderr
 
 
-def test_the_c_library(source):
-    prefix = Path.cwd() / "prefix"
-    run(
-        "cmake",
-        "-S",
-        source,
-        "-B",
-        "build",
-        "-G",
-        "Ninja",
-        "-DCMAKE_BUILD_TYPE=Debug",
-        "-DCMAKE_INSTALL_LIBDIR=lib",
-        **TOOLS,
-    )
-    run("cmake", "--build", "build", **TOOLS)
-    run("cmake", "--install", "build", "--prefix", prefix, **TOOLS)
-    shutil.rmtree("build")
-    example = source / "examples/c"
-    run(
-        "cmake",
-        "-S",
-        example,
-        "-B",
-        "found",
-        "-G",
-        "Ninja",
-        f"-DCMAKE_PREFIX_PATH={prefix}",
-        **TOOLS,
-    )
-    run("cmake", "--build", "found", **TOOLS)
+def test_the_c_library(checkout, c_prefix, c_examples):
+    prefix, example = c_prefix, checkout / "examples/c"
     script = """
         cc "$0" -o shared $(pkg-config --cflags --libs arraystash) -Wl,-rpath,"$1/lib" &&
         cc "$0" -o static $(pkg-config --cflags arraystash) "$1/lib/libarraystash.a" \
@@ -102,7 +52,7 @@ def test_the_c_library(source):
     """
     run("sh", "-c", script, example / "take.c", prefix, PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig")
     np.save("x.npy", np.full((5, 2), 3, "u1"))
-    for program in "found/take", "./shared", "./static":
+    for program in c_examples / "take", "./shared", "./static":
         assert "5 rows of uint8" in run(program, "x.npy").stdout
     assert "(5, 2)" in run(prefix / "bin/arraystash", "ls", "x.npy").stdout
 
