@@ -30,6 +30,9 @@ static int dispatch(int argc, char **argv)
         print_help(stdout);
         return 0;
     }
+    stash_error err;
+    if (stash_check_simd(&err) != STASH_OK)
+        return report(&err);
     if (strcmp(argv[1], "--version") == 0) {
         printf("arraystash %s (", stash_version());
         for (size_t i = 0; stash_feature(i); i++)

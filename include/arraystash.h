@@ -69,6 +69,10 @@ typedef struct stash_error {
     char message[1024]; /* one line of UTF-8, safe to print */
 } stash_error;
 
+/* Fails if ARRAYSTASH_SIMD names no SIMD tier, or one that this CPU lacks. So does opening a Store,
+ * a Table, a Writer or a replay buffer. */
+STASH_API STASH_CHECKED stash_status stash_check_simd(stash_error *err);
+
 /* Copies `text` with control characters and invalid UTF-8 written as \xNN. Like snprintf, it ends
  * the output with a NUL and returns the length that all of it needs. */
 STASH_API size_t stash_escape(char *out, size_t capacity, const char *text, size_t size);

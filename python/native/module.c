@@ -117,6 +117,12 @@ static PyObject *features(PyObject *module, PyObject *unused)
 
 static int set_up(PyObject *module)
 {
+    stash_error err;
+    if (stash_check_simd(&err) != STASH_OK) {
+        /* An ImportError could be taken to mean that the package is not installed. */
+        PyErr_SetString(PyExc_ValueError, err.message);
+        return -1;
+    }
     bool failed = add_buffer_type(module) < 0 ||
                   PyModule_AddFunctions(module, store_functions) < 0 ||
                   PyModule_AddFunctions(module, table_functions) < 0 ||

@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 #include <time.h>
 
 static struct {
@@ -157,3 +158,10 @@ unsigned stash_default_threads(void)
         quota = quota_cpus();
     return (unsigned)stash_min(stash_min((uint64_t)cpus, quota), MOST);
 }
+
+#if defined(__aarch64__)
+bool stash_cpu_has_arm_crc(void)
+{
+    return getauxval(AT_HWCAP) & HWCAP_CRC32;
+}
+#endif

@@ -43,4 +43,9 @@ bool stash_thread_start(void *(*run)(void *), void *argument);
 void stash_thread_yield(void);
 uint64_t stash_nanoseconds(void);
 
+#if defined(__aarch64__)
+/* The CRC instructions are optional in ARMv8.0, and only the system knows whether they are here. */
+bool stash_cpu_has_arm_crc(void);
+#endif
+
 #endif

@@ -24,6 +24,7 @@ static stash_status copy_options(stash_catalog *catalog, const stash_open_option
 {
     stash_open_options *options = &catalog->options;
     stash_arena *arena = &catalog->arena;
+    STASH_TRY(stash_check_simd(err));
     STASH_TRY(stash_copy_options(options, sizeof *options, given, err));
     if (options->row_rank < 0 || options->row_rank >= STASH_MAX_RANK ||
         (options->row_rank > 0 && !options->row_shape))

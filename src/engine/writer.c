@@ -183,6 +183,7 @@ static stash_status set_up(stash_writer *writer, const char *path, const stash_w
                            stash_error *err)
 {
     stash_write_options options;
+    STASH_TRY(stash_check_simd(err));
     STASH_TRY(stash_copy_options(&options, sizeof options, given, err));
     if (!path || !path[0] || (unsigned)options.mode > STASH_APPEND)
         return stash_fail(err, STASH_INVALID, "a writer needs a path and a valid mode");

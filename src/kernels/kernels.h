@@ -44,14 +44,21 @@ typedef struct stash_kernels {
     void (*rebuild_lanes)(stash_lanes *lanes, size_t row, uint8_t *const *out);
 } stash_kernels;
 
-/* The best tier, unless ARRAYSTASH_SIMD is "scalar". */
+/* The best tier, or the one that ARRAYSTASH_SIMD names; see stash_check_simd. */
 const stash_kernels *stash_kernels_get(void);
+/* This architecture's tiers, from "scalar" up; NULL past the last. */
+const char *stash_kernels_tier(size_t index);
+/* False if this CPU lacks the tier, and then the kernels are those of the best that it has. */
+bool stash_kernels_fill(stash_kernels *kernels, size_t last_tier);
 
 void stash_kernels_fill_scalar(stash_kernels *kernels);
 /* Overwrites what it does faster; false, and no change, if this CPU lacks AVX2 or F16C. */
 bool stash_kernels_fill_avx2(stash_kernels *kernels);
 
-void stash_kernels_fill_crc32c(stash_kernels *kernels, bool may_use_simd);
+void stash_kernels_fill_crc32c(stash_kernels *kernels);
+/* After that; false, and no change, if this CPU has no instruction for it. */
+bool stash_kernels_fill_crc32c_instruction(stash_kernels *kernels);
+
 /* memcpy, for a source that is in none of the CPU's caches. */
 void stash_copy_cold(uint8_t *out, const uint8_t *in, size_t size);
 /* The items of a strided array, in C order. Strides are in bytes. */

@@ -32,6 +32,7 @@ static stash_status take_options(stash_replay *replay, const char *path,
                                  const stash_replay_options *given, stash_replay_options *options,
                                  const char **head, stash_error *err)
 {
+    STASH_TRY(stash_check_simd(err));
     STASH_TRY(stash_copy_options(options, sizeof *options, given, err));
     if (!path || !path[0])
         return stash_fail(err, STASH_INVALID, "a replay buffer needs a path");

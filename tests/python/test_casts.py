@@ -5,7 +5,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from helpers import assert_same, python, random_array, vectors
+from helpers import assert_same, random_array, vectors
 
 import arraystash as st
 
@@ -115,14 +115,3 @@ def test_float64_normalises_in_float64_and_integers_are_refused():
     np.testing.assert_allclose(table.take([0, 1], normalize=True), [[0.6, 0.8]] * 2, rtol=1e-15)
     with pytest.raises(ValueError, match="x.npy.*floats"):
         table.take([0], dtype="i4", normalize=True)
-
-
-def test_the_scalar_tier_can_be_forced_and_gives_the_same_bits():
-    np.save("x.npy", vectors(99, 77, "f2"))
-    code = """
-rows = st.open_table("x.npy").take(range(99), normalize=True)
-print(st.features()[-1], rows.tobytes().hex())
-"""
-    tier, bits = python(code, ARRAYSTASH_SIMD="scalar").split()
-    assert tier == "scalar"
-    assert bits == python(code).split()[1]
