@@ -137,6 +137,10 @@ const char *stash_kaldi_parse_text(stash_text text, stash_kaldi_header *header,
             !add_word((stash_text){text.data + first, at - first}, header->dtype, values))
             return "it is neither binary nor a text of numbers";
         in_row += at > first;
+        /* Taken for a blank, as Kaldi takes it, this would flatten a matrix. */
+        if (at + 1 < text.size && text.data[at] == '\r' && text.data[at + 1] != '\n' &&
+            text.data[at + 1] != '\r')
+            return "a line of it ends in a carriage return alone; save it with newlines";
         if (at < text.size && !ends_row(text.data[at]))
             continue;
         if (has_brackets && at < text.size && text.data[at] != ']')

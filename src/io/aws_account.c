@@ -49,43 +49,66 @@ static void take_setting(profile *p, const char *name, const char *value)
                          strncmp(name, "sso_", 4) == 0;
 }
 
+typedef struct section {
+    const char *kind;
+    const char *name;
+    char services[128];
+    bool is_ours;
+    bool is_under_other; /* a service's name, with its settings indented below */
+} section;
+
+/* Such as "profile work", or "profile 'my work'". */
+static bool is_titled(const section *s, char *title)
+{
+    if (strncmp(title, s->kind, strlen(s->kind)) == 0)
+        title = trim(title + strlen(s->kind));
+    size_t size = strlen(title);
+    size_t quotes =
+        s->kind[0] && size >= 2 && strchr("\"'", title[0]) && title[size - 1] == title[0];
+    return stash_text_is((stash_text){title + quotes, size - 2 * quotes}, s->name);
+}
+
+/* As Python's configparser has it, which AWS's tools use: a colon will do, and names have no case.
+ */
+static void take_line(profile *p, section *s, char *line)
+{
+    bool is_indented = line[0] == ' ' || line[0] == '\t';
+    char *text = trim(line);
+    char *end = strpbrk(text, text[0] == '[' ? "]" : "=:");
+    if (!end || text[0] == '#' || text[0] == ';')
+        return;
+    *end = '\0';
+    if (text[0] == '[') {
+        s->is_ours = is_titled(s, trim(text + 1));
+        s->is_under_other = false;
+        p->is_found |= s->is_ours;
+    } else if (s->is_ours && !(is_indented && s->is_under_other)) {
+        const char *value = trim(end + 1);
+        for (char *c = trim(text); *c; c++)
+            *c = (char)(*c >= 'A' && *c <= 'Z' ? *c - 'A' + 'a' : *c);
+        s->is_under_other = !value[0] && strcmp(text, "s3") != 0;
+        take_setting(p, text, value);
+        if (strcmp(text, "services") == 0 && s->name == p->name)
+            SET(s->services, value);
+    }
+}
+
 /* Where a profile says "services = NAME", a section of that name has an endpoint under "s3 =". */
 static void read_section(profile *p, const char *path, const char *kind, const char *name)
 {
     FILE *file = path ? fopen(path, "re") : NULL;
     if (!file)
         return;
+    section s = {kind, name};
     char *line = NULL;
     size_t room = 0;
-    char services[128] = "";
-    bool is_ours = false;
-    bool is_under_other = false; /* a service's name, with its settings indented below */
-    while (getline(&line, &room, file) > 0) {
-        bool is_indented = line[0] == ' ' || line[0] == '\t';
-        char *text = trim(line);
-        char *end = strchr(text, text[0] == '[' ? ']' : '=');
-        if (!end || text[0] == '#' || text[0] == ';')
-            continue;
-        *end = '\0';
-        if (text[0] == '[') {
-            text = trim(text + 1);
-            bool has_kind = strncmp(text, kind, strlen(kind)) == 0;
-            is_ours = strcmp(has_kind ? trim(text + strlen(kind)) : text, name) == 0;
-            is_under_other = false;
-            p->is_found |= is_ours;
-        } else if (is_ours && !(is_indented && is_under_other)) {
-            const char *value = trim(end + 1);
-            text = trim(text);
-            is_under_other = !value[0] && strcmp(text, "s3") != 0;
-            take_setting(p, text, value);
-            if (strcmp(text, "services") == 0 && name == p->name)
-                SET(services, value);
-        }
-    }
+    while (getline(&line, &room, file) > 0)
+        for (char *rest = (char *)stash_text_skip_bom(stash_text_of(line)).data; rest;)
+            take_line(p, &s, strsep(&rest, "\r"));
     free(line);
     (void)fclose(file);
-    if (services[0])
-        read_section(p, path, "services ", services);
+    if (s.services[0])
+        read_section(p, path, "services ", s.services);
 }
 
 static int borrow_credentials(stash_credentials *credentials, stash_remote *remote)
@@ -129,19 +152,30 @@ static bool is_region(const char *name)
     return size > 0 && size < STASH_REGION_SIZE && !name[size];
 }
 
+/* No server gives out a key with a space or a quote, but the files take no quoting or comment. */
+static bool is_key(const char *key)
+{
+    while ((uint8_t)*key > ' ' && *key != '"' && *key != '\'')
+        key++;
+    return !*key;
+}
+
 static int check(const stash_account *account)
 {
     const stash_credentials *c = &account->credentials;
     if (!is_region(account->region))
-        return stash_backend_fail(EINVAL, "the region must be a name such as eu-west-1");
+        return stash_backend_fail(
+            EINVAL, "the region must be a name such as eu-west-1, with no quotes or comment");
     if (account->endpoint[0] &&
         (!stash_url_is_web(account->endpoint) || strpbrk(account->endpoint, "?#@ ")))
         return stash_backend_fail(EINVAL, "the endpoint must be http://HOST or https://HOST");
     if (!c->key[0] != !c->secret[0])
         return stash_backend_fail(EINVAL, "the credentials lack their key or their secret");
-    return strpbrk(c->key, "\r\n") || strpbrk(c->token, "\r\n")
-               ? stash_backend_fail(EINVAL, "the credentials hold a line break")
-               : 0;
+    if (strpbrk(c->key, "\r\n") || strpbrk(c->token, "\r\n"))
+        return stash_backend_fail(EINVAL, "the credentials hold a line break");
+    return is_key(c->key) ? 0
+                          : stash_backend_fail(EINVAL, "the access key holds a space or a quote; "
+                                                       "give it bare, with no comment after it");
 }
 
 int stash_account_find(stash_account *account, stash_remote *remote)

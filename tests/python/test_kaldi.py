@@ -102,6 +102,12 @@ def test_text_that_kaldi_writes_or_takes():
     }  # fmt: skip
 
 
+def test_text_with_carriage_returns_alone_is_not_flattened():
+    Path("x.ark").write_bytes(b"a [\r 1 2\r 3 4 ]\r")
+    with pytest.raises(st.CorruptError, match="carriage return"):
+        st.open("x.ark")["a"]
+
+
 def test_kaldis_empty_compressed_matrix():
     items = {"a": np.zeros((0, 0), "f4"), "b": log_mel(9, 3)}
     stock_write("CompressedMatrix", "ark:x.ark", items, kaldi.CompressionMethod(1))
