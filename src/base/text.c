@@ -40,9 +40,12 @@ bool stash_text_ends_nocase(stash_text text, const char *suffix)
 
 bool stash_text_contains(stash_text text, const char *needle)
 {
-    for (; text.size > 0; text.data++, text.size--)
-        if (text.data[0] == needle[0] && stash_text_starts(text, needle))
+    for (const char *at; text.size > 0 && (at = memchr(text.data, needle[0], text.size));) {
+        text = (stash_text){at, text.size - (size_t)(at - text.data)};
+        if (stash_text_starts(text, needle))
             return true;
+        text = (stash_text){at + 1, text.size - 1};
+    }
     return false;
 }
 

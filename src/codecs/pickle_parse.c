@@ -96,6 +96,8 @@ size_t stash_pickle_size(const uint8_t *bytes, size_t size)
     return cursor.overrun ? 0 : SIZE_MAX;
 }
 
+enum { FEW_CELLS = 8, SPARE_BYTES = 1024 };
+
 typedef struct cells {
     pickle_cell *at;
     size_t count;
@@ -108,12 +110,23 @@ typedef struct machine {
     size_t floor; /* just above the last mark */
     cells memo;
     size_t most_memo;
+    uint8_t *spare; /* zeroed, and taken from the arena in one piece */
+    size_t spare_size;
     bool is_out_of_memory;
 } machine;
 
-static void *allocate(machine *m, size_t count, size_t size)
+static inline void *allocate(machine *m, size_t count, size_t size)
 {
-    void *made = stash_arena_alloc(m->arena, count, size);
+    size_t bytes = count <= FEW_CELLS ? count * size : 0;
+    if (bytes > m->spare_size) {
+        m->spare = stash_arena_alloc(m->arena, SPARE_BYTES, 1);
+        m->spare_size = m->spare ? SPARE_BYTES : 0;
+    }
+    void *made = bytes > 0 ? m->spare : stash_arena_alloc(m->arena, count, size);
+    if (made && bytes > 0) {
+        m->spare += bytes;
+        m->spare_size -= bytes;
+    }
     m->is_out_of_memory |= !made;
     return made;
 }

@@ -41,8 +41,7 @@ stash_status stash_sealed_get(const stash_sealed *sealed, stash_extent extent, c
     *bytes = mapping ? mapping->data + extent.offset : room;
     if (!*bytes)
         return stash_fail_memory(err);
-    for (size_t at = 0; mapping && at < stash_min(extent.size, STASH_PAGE); at += 64)
-        __builtin_prefetch(*bytes + stash_min(at + 63, extent.size - 1));
+    stash_file_expect(sealed->file, extent.offset, stash_min(extent.size, STASH_PAGE));
     if (room)
         STASH_TRY(stash_file_read(sealed->file, extent.offset, extent.size, room, err));
     return stash_sealed_check(sealed, extent, *bytes, what, err);
@@ -77,7 +76,7 @@ stash_status stash_region_read(const stash_sealed *sealed, const stash_region *r
         _Atomic uint32_t *held = mapping && region->held && stamp != 0 ? &region->held[page] : NULL;
         if (!mapping)
             STASH_TRY(stash_file_read(sealed->file, extent.offset, extent.size, room, err));
-        __builtin_prefetch(bytes + within);
+        stash_prefetch(bytes, within);
         if (!held || atomic_load_explicit(held, memory_order_relaxed) != stamp) {
             STASH_TRY(check_page(sealed, region, page, extent, bytes, err));
             if (held)

@@ -1,10 +1,11 @@
 /* Small pieces, from mappings. Each is a miss in the TLB and in every cache, so the work is to have
  * many on their way at once. The CPU overlaps page walks only for loads that come close together,
- * so each piece's first line is asked for in a burst, well ahead, and the rest just before its
- * turn. */
+ * so pieces are asked for in bursts, well ahead. */
 #include "engine/plan.h"
 
-enum { BURST = 48, PIECES_AHEAD = 4, BYTES_AHEAD = 256, CACHE_LINE = 64, TASK_BYTES = 96 * 1024 };
+#include "base/prefetch.h"
+
+enum { BURST = 64, PIECES_AHEAD = 4, BYTES_AHEAD = 256, TASK_BYTES = 96 * 1024 };
 
 typedef struct gathering {
     const stash_piece *pieces;
@@ -17,13 +18,9 @@ static inline const uint8_t *source_of(const stash_piece *piece)
     return piece->binding->mapped + piece->row * piece->binding->row_stride;
 }
 
-static inline void prefetch(const stash_piece *piece)
+static inline size_t size_of(const stash_piece *piece)
 {
-    const uint8_t *at = source_of(piece);
-    size_t size = stash_min(piece->rows * piece->binding->row_stride, BYTES_AHEAD);
-    for (size_t i = CACHE_LINE; i < size; i += CACHE_LINE)
-        __builtin_prefetch(at + i);
-    __builtin_prefetch(at + size - 1);
+    return piece->rows * piece->binding->row_stride;
 }
 
 static stash_status gather_some(void *context, size_t index, stash_worker *worker, stash_error *err)
@@ -35,14 +32,18 @@ static stash_status gather_some(void *context, size_t index, stash_worker *worke
     for (; piece < end; piece++) {
         const stash_binding *binding = piece->binding;
         if (touched - piece <= PIECES_AHEAD)
-            for (int i = 0; i < BURST && touched < end; i++)
-                __builtin_prefetch(source_of(touched++));
+            for (size_t i = 0, size = size_of(piece); i < BURST && touched < end; i++)
+                stash_prefetch_early(source_of(touched++), size);
         if (end - piece > PIECES_AHEAD)
-            prefetch(piece + PIECES_AHEAD);
+            stash_prefetch_all(source_of(piece + PIECES_AHEAD),
+                               stash_min(size_of(piece + PIECES_AHEAD), BYTES_AHEAD));
         if (binding->is_copy)
-            memcpy(piece->out, source_of(piece), piece->rows * binding->row_stride);
+            memcpy(piece->out, source_of(piece), size_of(piece));
         else if (binding->cast_kernel && !binding->row_prefix)
             binding->cast_kernel(piece->out, source_of(piece), piece->rows * binding->row_values);
+        else if (binding->unit_kernel && !binding->row_prefix)
+            binding->unit_kernel(piece->out, source_of(piece), binding->row_values, piece->rows,
+                                 binding->row_stride);
         else
             STASH_TRY(stash_convert_rows(binding, piece->out, source_of(piece), piece->row,
                                          piece->rows, err));

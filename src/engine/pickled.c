@@ -17,6 +17,18 @@ static bool seems_cached(stash_file *file, uint64_t offset)
     return is_hit;
 }
 
+/* Parsing waits for each place that it jumps to. The two ends are known, and small fields tend to
+ * lie in the last pages. */
+static void expect_pickle(stash_file *file, uint64_t offset, uint64_t size)
+{
+    uint64_t end = stash_min(size, 512);
+    stash_file_expect(file, offset, end);
+    for (uint64_t back = 4 * STASH_KIB; back < stash_min(size, 32 * STASH_KIB);
+         back += 4 * STASH_KIB)
+        stash_file_expect(file, offset + size - back, 1);
+    stash_file_expect(file, offset + size - end, end);
+}
+
 static stash_status load(stash_catalog *catalog, stash_item *item, stash_arena *arena,
                          stash_cursor *bytes, stash_error *err)
 {
@@ -24,19 +36,13 @@ static stash_status load(stash_catalog *catalog, stash_item *item, stash_arena *
     uint64_t offset = chunk->offset + item->stored.start;
     *bytes = (stash_cursor){.left = item->rows};
     if (chunk->codec == STASH_CODEC_NONE && !chunk->checked && bytes->left > 0) {
+        expect_pickle(chunk->file, offset, bytes->left);
         STASH_TRY(stash_file_check(chunk->file, err));
         const stash_mapping *mapping = stash_file_map(
             chunk->file, bytes->left > ALWAYS_MAPPED ? STASH_ACCESS_ANY : STASH_ACCESS_RANDOM);
         if (mapping && (bytes->left <= STASH_HEAD_SIZE || bytes->left > ALWAYS_MAPPED ||
                         seems_cached(chunk->file, offset + bytes->left / 3))) {
             bytes->at = mapping->data + offset;
-            /* Parsing waits for each place that it jumps to, but the two ends are known. */
-            for (size_t at = 0; at < stash_min(bytes->left, 512); at += 64) {
-                __builtin_prefetch(bytes->at + at);
-                __builtin_prefetch(bytes->at + bytes->left - 1 - at);
-                __builtin_prefetch(bytes->at + bytes->left - 1 -
-                                   stash_min(64 * at, bytes->left - 1));
-            }
             return STASH_OK;
         }
     }

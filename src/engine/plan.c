@@ -58,7 +58,6 @@ static stash_status prepare_bindings(const stash_plan *plan, stash_error *err)
     const stash_file *checked = NULL;
     for (size_t i = 0; i < plan->binding_count; i++) {
         stash_binding *binding = &plan->bindings[i];
-
         if (file_of(binding) != checked)
             STASH_TRY(
                 stash_item_blame(binding->item, stash_file_check(file_of(binding), err), err));
@@ -66,7 +65,10 @@ static stash_status prepare_bindings(const stash_plan *plan, stash_error *err)
         const stash_stored *stored = &binding->item->stored;
         bool is_scattered =
             stored->order == STASH_ORDER_COLUMNS && stored->chunk.codec == STASH_CODEC_NONE;
-        if (may_map && (binding->is_direct || is_scattered) && binding->row_stride <= MOST_GATHERED)
+        /* A file that is closed after the call would not repay its mapping. */
+        const stash_reference *via = binding->item->via;
+        bool is_gathered = binding->is_direct && !(via && via->is_transient);
+        if (may_map && (is_gathered || is_scattered) && binding->row_stride <= MOST_GATHERED)
             map_rows(binding);
     }
     if (plan->binding_count > 1 && stash_catalog_is_far(plan->request->catalog))
@@ -214,6 +216,8 @@ stash_status stash_read_rows(const stash_request *request, const stash_item *ite
         return stash_decode_now(request, &(stash_decoding){item, row, rows, result->data}, err);
     if (binding.is_direct && size > 0 &&
         size <= (binding.is_copy ? MOST_GATHERED : MOST_ON_STACK)) {
+        stash_file_expect(file_of(&binding), stash_row_offset(&binding, row),
+                          stash_min(size, 1024));
         STASH_TRY(prepare_bindings(&plan, err));
         return stash_item_blame(item, read_small(request, &binding, row, rows, result->data, err),
                                 err);

@@ -308,6 +308,8 @@ struct stash_format {
      * finds. */
     stash_status (*find)(const stash_part *part, stash_text key, size_t *index, bool *is_there,
                          stash_error *err);
+    /* Before that check, asks for the memory that `find` will wait for. May be NULL. */
+    void (*expect)(const stash_part *part, stash_text key);
     stash_status (*key_at)(const stash_part *part, size_t index, stash_arena *arena,
                            stash_text *key, stash_error *err);
     stash_status (*read_rows)(const stash_stored *stored, uint64_t row, uint64_t rows, void *out,

@@ -96,6 +96,8 @@ stash_status stash_part_find(const stash_part *part, stash_text key, uint64_t fi
         return stash_fail(err, STASH_CORRUPT, "%s", part->unlisted->message);
     if (!part->format->find)
         return STASH_OK;
+    if (part->format->expect)
+        part->format->expect(part, key);
     STASH_TRY(stash_file_check(part->file, err));
     return stash_part_search(part, key, first, index, is_there, err);
 }

@@ -212,13 +212,27 @@ uint64_t stash_key_hash(stash_text key)
     return stash_mix(stash_kernels_get()->crc32c(0, key.data, key.size)) >> 32;
 }
 
+static uint64_t home_in(const stash_segment *segment, uint64_t hash)
+{
+    return segment->count * sizeof(stash_index_entry) +
+           stash_bucket_home(hash, segment->named) * sizeof(uint64_t);
+}
+
+static void expect_key(const stash_part *part, stash_text key)
+{
+    const stash_archive *a = part->state;
+    uint64_t hash = stash_key_hash(key);
+    for (size_t i = 0; i < a->segment_count; i++)
+        stash_file_expect(part->file,
+                          a->segments[i].region.extent.offset + home_in(&a->segments[i], hash), 16);
+}
+
 static stash_status find_in(const stash_part *part, const stash_segment *segment, stash_text key,
                             uint64_t hash, size_t *index, bool *is_there, stash_error *err)
 {
     const stash_archive *a = part->state;
     uint64_t bucket;
-    for (uint64_t at = segment->count * sizeof(stash_index_entry) +
-                       stash_bucket_home(hash, segment->named) * sizeof bucket;
+    for (uint64_t at = home_in(segment, hash);
          !*is_there && at + sizeof bucket <= segment->region.extent.size; at += sizeof bucket) {
         STASH_TRY(stash_region_read(&a->sealed, &segment->region, at, sizeof bucket, &bucket, err));
         if (bucket == 0 || bucket >> 32 > hash)
@@ -265,4 +279,5 @@ const stash_format stash_format_stash = {.name = "stash",
                                          .open = stash_open,
                                          .locate = stash_locate_item,
                                          .find = stash_find,
+                                         .expect = expect_key,
                                          .key_at = stash_key_at};

@@ -4,6 +4,7 @@
 #define STASH_IO_FILE_H
 
 #include "base/memory.h"
+#include "base/prefetch.h"
 #include "io/backend.h"
 
 #include <stdatomic.h>
@@ -96,6 +97,15 @@ stash_status stash_file_load(stash_file *file, uint64_t offset, uint64_t size, s
 
 /* Borrowed from the file; NULL where it may not or cannot be mapped. Check the file first. */
 stash_mapping *stash_file_map(stash_file *file, stash_access access);
+/* Starts bytes on their way into the CPU's cache, if the file is mapped. That cannot fault, so it
+ * may come before the check, whose system call then overlaps the wait for memory. */
+static inline void stash_file_expect(stash_file *file, uint64_t offset, uint64_t size)
+{
+    const stash_mapping *mapping = atomic_load(&file->mappings[STASH_ACCESS_RANDOM]);
+    if (mapping && offset < mapping->size)
+        stash_prefetch_all(mapping->data + offset, size);
+}
+
 /* Keeps a scan's memory flat. The bytes stay readable. */
 void stash_mapping_drop_pages(const stash_mapping *mapping, uint64_t offset, uint64_t size);
 void stash_mapping_retain(stash_mapping *mapping);

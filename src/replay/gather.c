@@ -8,7 +8,7 @@
 #define READ_TASK_BYTES (2 * STASH_MIB)
 
 enum { ROWS_AT_ONCE = 256, MOST_MAPPED = 8192 };
-enum { BURST = 48, ROWS_AHEAD = 6, BYTES_AHEAD = 256, CACHE_LINE = 64 };
+enum { BURST = 48, ROWS_AHEAD = 6, BYTES_AHEAD = 256 };
 /* As in engine/plan.c: after a miss, the next calls probe many rows. */
 enum { FEW_PROBES = 2, MANY_PROBES = 64, WARY_CALLS = 8 };
 
@@ -35,14 +35,6 @@ static place place_of(const work *w, size_t index)
 static const uint8_t *address_of(place at)
 {
     return at.segment->mapped + at.offset;
-}
-
-static void prefetch(const uint8_t *at, size_t size)
-{
-    size = stash_min(size, BYTES_AHEAD);
-    for (size_t i = CACHE_LINE; i < size; i += CACHE_LINE)
-        __builtin_prefetch(at + i);
-    __builtin_prefetch(at + size - 1);
 }
 
 static stash_status read_places(const work *w, const place *places, size_t count,
@@ -73,9 +65,10 @@ static stash_status gather_some(void *context, size_t task, stash_worker *worker
         /* In bursts, since the CPU overlaps page walks only for loads that come close together. */
         if (w->is_mapped && asked <= i + ROWS_AHEAD)
             for (size_t end = stash_min(count, asked + BURST); asked < end; asked++)
-                __builtin_prefetch(address_of(places[asked]));
+                stash_prefetch_early(address_of(places[asked]), job->size);
         if (w->is_mapped && i + ROWS_AHEAD < count)
-            prefetch(address_of(places[i + ROWS_AHEAD]), job->size);
+            stash_prefetch_all(address_of(places[i + ROWS_AHEAD]),
+                               stash_min(job->size, BYTES_AHEAD));
         const uint8_t *bytes =
             w->is_mapped ? address_of(places[i]) : worker->scratch.data + i * job->size;
         STASH_TRY(job->take(job, first + i, places[i].segment, bytes, err));
