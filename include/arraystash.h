@@ -469,6 +469,8 @@ STASH_API void stash_table_close(stash_table *table);
 /* The whole table's shape and the shards' common type, with no data. */
 STASH_API const stash_array *stash_table_layout(const stash_table *table);
 STASH_API size_t stash_table_shard_count(const stash_table *table);
+/* As stash_store_file. */
+STASH_API bool stash_table_file(const stash_table *table, size_t index, stash_file_summary *file);
 /* A digest of the names and sizes of the shards that hold the first `rows` rows. */
 STASH_API uint64_t stash_table_fingerprint(const stash_table *table, int64_t rows);
 /* Whether STASH_NORMALIZE_DEFAULT normalises. */

@@ -9,6 +9,7 @@ _Array: TypeAlias = tuple[Any, str, _Shape]
 _Options: TypeAlias = tuple[str | None, int, str | None, _Array | None, float | None, int]
 _Wrap: TypeAlias = tuple[Callable[[Any, str, _Shape], Any] | None, ...]
 _Bounds: TypeAlias = tuple[int | None, ...] | None
+_Sketch: TypeAlias = tuple[str, _Shape | int]
 _State: TypeAlias = tuple[int, int, int, int]
 
 version: str
@@ -25,6 +26,11 @@ def store_metadata(store: _Handle, /) -> dict[str, Any]: ...
 def store_info(
     store: _Handle, key: object, field: str | None, /
 ) -> tuple[str, _Shape, str, int, str, str]: ...
+def store_sketch(
+    store: _Handle, position: int, most: int, /
+) -> tuple[_Sketch, list[tuple[object, _Sketch]]]: ...
+def list_files(reader: _Handle, most: int, /) -> tuple[int, set[str], list[tuple[bytes, int]]]: ...
+def limit_waiting(seconds: float, /) -> None: ...
 def store_lengths(store: _Handle, options: _Options, /) -> bytearray: ...
 def store_read(
     store: _Handle, key: object, start: int | None, stop: int | None, options: _Options, /

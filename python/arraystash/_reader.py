@@ -16,6 +16,7 @@ from arraystash._arrays import Array, Described, DType, Framework, Shape, Wrap
 from arraystash._errors import CorruptError
 from arraystash._remote import StorageOptions, shown
 from arraystash._sources import NativeSource, Path, encode_path, portable, remeasured
+from arraystash._summary import Summarised
 
 IoMode: TypeAlias = Literal["auto", "read"]
 LilcomMode: TypeAlias = Literal["auto", "plain", "fused"]
@@ -120,7 +121,7 @@ class Opening:
         )
 
 
-class Reader:
+class Reader(Summarised):
     def __init__(self, handle: object, sources: tuple[NativeSource, ...], opening: Opening) -> None:
         self._open_handle = handle
         self._sources = sources

@@ -17,6 +17,7 @@ from arraystash._arrays import Array, Described, DType, Framework, Shape
 from arraystash._errors import UnsupportedError
 from arraystash._reader import IoMode, Opening, thread_count
 from arraystash._sources import Path, encode_path
+from arraystash._summary import Summarised, Summary
 from arraystash._table import _as_ids
 
 
@@ -170,7 +171,7 @@ class ReplayWriter(_Guarded):
                 raise
 
 
-class ReplayBuffer(_Guarded):
+class ReplayBuffer(_Guarded, Summarised):
     """A folder of steps on a local disk, open in any number of processes.
 
     Args:
@@ -232,9 +233,11 @@ class ReplayBuffer(_Guarded):
         options = {name: getattr(self._opening, name) for name in ("framework", "threads", "io")}
         return functools.partial(type(self), alpha=self._alpha, **options), (self.path,)
 
-    def __repr__(self) -> str:
-        columns = ", ".join(map(repr, self._columns))
-        return f"<arraystash.ReplayBuffer of {self.path!r}: {columns}{', closed' * self.closed}>"
+    def _summary(self) -> Summary:
+        # Counting its rows could mean reading them, or waiting for another thread's call.
+        capacity = f"capacity {self._capacity:,}" if self._capacity else "unbounded"
+        lines = [(repr(key), f"{name} {row}") for key, (name, row) in self._columns.items()]
+        return Summary(repr(self.path), capacity + ", closed" * self.closed, lines)
 
     @property
     def path(self) -> str:

@@ -15,6 +15,7 @@ from arraystash._arrays import Array, DType, Framework, Shape
 from arraystash._errors import NotArrayError, UnsupportedError
 from arraystash._reader import IoMode, LilcomMode, Opening, Reader, thread_count
 from arraystash._sources import Path, Source, native_sources
+from arraystash._summary import Summary, counted, describe_files, describe_items
 
 Key: TypeAlias = str | SupportsIndex
 Bounds: TypeAlias = Iterable[int | None] | int | None
@@ -91,9 +92,12 @@ class Store(Reader, Mapping[str, Any]):
             item = item[int(name) if is_position else name]
         return item
 
-    def __repr__(self) -> str:
-        content = "closed" if self.closed else f"{len(self)} items"
-        return f"<arraystash.Store of {self._origin()}: {content}>"
+    def _summary(self) -> Summary:
+        if (handle := self._open_handle) is None:
+            return Summary(self._origin(), "closed")
+        count = _native.store_count(handle)
+        facts = f"{counted(count, 'item')} in {describe_files(handle)[0]}"
+        return Summary(self._origin(), facts, describe_items(handle), count)
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = self._portable_sources(), self._opening, self._selected_keys()

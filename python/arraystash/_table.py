@@ -13,6 +13,7 @@ from arraystash import _arrays, _native
 from arraystash._arrays import Array, DType, Framework, Shape
 from arraystash._reader import IoMode, LilcomMode, Opening, Reader
 from arraystash._sources import NativeSource, Path, Source, native_sources
+from arraystash._summary import Summary, counted, describe_files
 
 
 def _as_ids(ids: Any) -> np.ndarray[Any, np.dtype[np.int64]]:
@@ -36,7 +37,7 @@ class Table(Reader):
         self._adopt(handle)
 
     def _adopt(self, handle: object) -> None:
-        name, shape, normalizes, self._shard_count = _native.table_layout(handle)
+        name, shape, normalizes, _ = _native.table_layout(handle)
         is_plain = len(shape) > 1 and not normalizes and not self._is_torch
         # What numpy.empty needs for one row, where that is all that indexing needs.
         self._plain_row = (shape[1:], _arrays.numpy_dtype(name)) if is_plain else None
@@ -56,11 +57,15 @@ class Table(Reader):
     def __len__(self) -> int:
         return self._shape[0]
 
-    def __repr__(self) -> str:
-        return (
-            f"<arraystash.Table of {self._origin()}: {self._type_name} {self._shape} "
-            f"in {self._shard_count} shards{', closed' if self.closed else ''}>"
-        )
+    def _summary(self) -> Summary:
+        layout = f"{self._type_name} {self._shape}"
+        if (handle := self._open_handle) is None:
+            return Summary(self._origin(), f"{layout}, closed")
+        _, _, normalizes, shards = _native.table_layout(handle)
+        files, count, lines = describe_files(handle)
+        places = files if shards == count else f"{counted(shards, 'shard')} from {files}"
+        facts = f"{layout} in {places}{', read normalised' * normalizes}"
+        return Summary(self._origin(), facts, lines, count)
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = self._portable_sources(), self._opening

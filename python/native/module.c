@@ -132,6 +132,7 @@ static int set_up(PyObject *module)
                   PyModule_AddFunctions(module, replay_functions) < 0 ||
                   PyModule_AddFunctions(module, remote_functions) < 0 ||
                   PyModule_AddFunctions(module, storage_functions) < 0 ||
+                  PyModule_AddFunctions(module, summary_functions) < 0 ||
                   PyModule_AddFunctions(module, writer_functions) < 0 ||
                   PyModule_AddStringConstant(module, "version", stash_version()) < 0;
     return failed ? -1 : 0;

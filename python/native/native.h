@@ -143,6 +143,7 @@ extern PyMethodDef remote_functions[];
 extern PyMethodDef replay_functions[];
 extern PyMethodDef storage_functions[];
 extern PyMethodDef store_functions[];
+extern PyMethodDef summary_functions[];
 extern PyMethodDef table_functions[];
 extern PyMethodDef writer_functions[];
 

@@ -7,6 +7,7 @@
 
 #include <stdarg.h>
 #include <stdlib.h>
+#include <time.h>
 
 #define REMOTE "arraystash.Remote"
 
@@ -81,9 +82,30 @@ static int find_credentials(void *bridge, const char *profile, stash_credentials
     return call(bridge, "find_credentials", take_credentials, found, "(z)", profile);
 }
 
+static _Thread_local double deadline; /* or 0 */
+
+static double seconds_now(void)
+{
+    struct timespec now;
+    (void)timespec_get(&now, TIME_UTC);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+/* This thread's calls give up on a server after so many seconds from now; with 0, no longer. */
+static PyObject *limit_waiting(PyObject *module, PyObject *args)
+{
+    double seconds;
+    if (!PyArg_ParseTuple(args, "d", &seconds))
+        return NULL;
+    deadline = seconds > 0 ? seconds_now() + seconds : 0;
+    Py_RETURN_NONE;
+}
+
 /* The library's own threads get no signals, so they need not queue for the GIL. */
 static bool keeps_waiting(void *bridge, uint64_t steps_done, uint64_t steps)
 {
+    if (deadline > 0 && seconds_now() > deadline)
+        return false;
     return !PyGILState_GetThisThreadState() || check_signals(NULL, steps_done, steps);
 }
 
@@ -338,6 +360,7 @@ bool find_remotely(const stash_store *store, PyObject *keys, int64_t *positions)
 }
 
 PyMethodDef remote_functions[] = {
+    {"limit_waiting", limit_waiting, METH_VARARGS},
     {"remote_open", remote_open, METH_VARARGS},
     {NULL},
 };

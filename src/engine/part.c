@@ -145,6 +145,15 @@ stash_status stash_part_open(stash_part **part, const stash_entry *entry, bool m
     return status;
 }
 
+bool stash_part_summarize(const stash_part *part, stash_file_summary *file)
+{
+    if (file->struct_size < sizeof *file)
+        return false;
+    *file = (stash_file_summary){file->struct_size, part->file->path, part->format->name,
+                                 part->file->size};
+    return true;
+}
+
 void stash_part_close(stash_part *part)
 {
     if (!part)

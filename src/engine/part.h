@@ -18,6 +18,8 @@ typedef struct stash_entry {
 
 stash_status stash_part_open(stash_part **part, const stash_entry *entry, bool may_map,
                              stash_error *err);
+/* False if its struct_size is not set. */
+bool stash_part_summarize(const stash_part *part, stash_file_summary *file);
 void stash_part_close(stash_part *part);
 /* Whether its one array is what the hints declare, if they declare anything. */
 stash_status stash_part_check_declared(const stash_part *part, const stash_hints *hints,

@@ -347,10 +347,6 @@ const stash_value *stash_store_metadata(const stash_store *store)
 
 bool stash_store_file(const stash_store *store, size_t index, stash_file_summary *file)
 {
-    if (index >= store->catalog->count || file->struct_size < sizeof *file)
-        return false;
-    const stash_part *part = store->catalog->parts[index];
-    *file = (stash_file_summary){file->struct_size, part->file->path, part->format->name,
-                                 part->file->size};
-    return true;
+    return index < store->catalog->count &&
+           stash_part_summarize(store->catalog->parts[index], file);
 }

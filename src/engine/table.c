@@ -215,6 +215,12 @@ size_t stash_table_shard_count(const stash_table *table)
     return table->file_count;
 }
 
+bool stash_table_file(const stash_table *table, size_t index, stash_file_summary *file)
+{
+    return index < table->catalog->count &&
+           stash_part_summarize(table->catalog->parts[index], file);
+}
+
 bool stash_table_normalizes(const stash_table *table)
 {
     return table->normalizes;

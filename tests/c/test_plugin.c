@@ -154,6 +154,11 @@ static void unnamed_arrays_are_numbered_batched_and_joined(void **state)
     stash_table *table;
     OK(stash_table_open(&table, "*.toy", NULL, &err));
     assert_int_equal(stash_table_layout(table)->shape[0], 6);
+    stash_file_summary file = {sizeof file};
+    assert_true(stash_table_file(table, 1, &file));
+    assert_string_equal(file.format, "toy");
+    assert_int_equal(file.size, FAR + 12);
+    assert_false(stash_table_file(table, 2, &file));
     OK(stash_table_take(table, (int64_t[]){5, 1}, 2, NULL, &array, &err));
     assert_memory_equal(array.data, ((uint8_t[]){20, 21, 22, 13, 14, 15}), 6);
     stash_array_release(&array);

@@ -1,0 +1,96 @@
+/* What the package prints of a Store or a Table. */
+#include "native.h"
+
+static bool file_at(PyObject *capsule, size_t index, stash_file_summary *file)
+{
+    return PyCapsule_IsValid(capsule, STORE)
+               ? stash_store_file(PyCapsule_GetPointer(capsule, STORE), index, file)
+               : stash_table_file(PyCapsule_GetPointer(capsule, TABLE), index, file);
+}
+
+/* From (Store or Table, most). Gives how many files it has, the set of their formats, and the paths
+ * and sizes of the first. */
+static PyObject *list_files(PyObject *module, PyObject *args)
+{
+    PyObject *capsule;
+    Py_ssize_t most;
+    if (!PyArg_ParseTuple(args, "On", &capsule, &most) ||
+        (!PyCapsule_IsValid(capsule, STORE) && !PyCapsule_GetPointer(capsule, TABLE)))
+        return NULL;
+    PyObject *formats = PySet_New(NULL);
+    PyObject *first = PyList_New(0);
+    bool is_fine = formats && first;
+    stash_file_summary file = {sizeof file};
+    Py_ssize_t count = 0;
+    for (; is_fine && file_at(capsule, (size_t)count, &file); count++) {
+        PyObject *format = PyUnicode_FromString(file.format);
+        is_fine = format && PySet_Add(formats, format) == 0;
+        Py_XDECREF(format);
+        if (!is_fine || count >= most)
+            continue;
+        PyObject *entry = Py_BuildValue("(yK)", file.path, (unsigned long long)file.size);
+        is_fine = entry && PyList_Append(first, entry) == 0;
+        Py_XDECREF(entry);
+    }
+    PyObject *all = is_fine ? Py_BuildValue("(nOO)", count, formats, first) : NULL;
+    Py_XDECREF(formats);
+    Py_XDECREF(first);
+    return all;
+}
+
+/* (an array's type, its shape), or (the kind of anything else, how many members it has). */
+static PyObject *sketch(const stash_value *value)
+{
+    static const char *const kinds[] = {"None",  "bool", "int",   "float", "str",
+                                        "bytes", "list", "tuple", "dict"};
+    const stash_array *array = stash_value_array(value);
+    return array
+               ? Py_BuildValue("(sN)", array->type_name, shape_to_python(array->shape, array->rank))
+               : Py_BuildValue("(sn)", kinds[stash_value_kind(value)],
+                               (Py_ssize_t)stash_value_count(value));
+}
+
+static PyObject *sketch_fields(const stash_value *item, size_t most)
+{
+    PyObject *fields = PyList_New(0);
+    for (size_t i = 0; fields && i < most && stash_value_key_at(item, i); i++) {
+        const stash_value *key = stash_value_key_at(item, i);
+        /* An outline has no data for a key that is bytes or an array, or holds one. */
+        PyObject *name = stash_value_kind(key) <= STASH_KIND_TEXT ? value_to_python(key, NULL)
+                                                                  : PyUnicode_FromString("...");
+        PyObject *field =
+            name ? Py_BuildValue("(NN)", name, sketch(stash_value_at(item, i))) : NULL;
+        if (!field || PyList_Append(fields, field) < 0)
+            Py_CLEAR(fields);
+        Py_XDECREF(field);
+    }
+    return fields;
+}
+
+/* From (store, position, most). Gives the item's sketch, and a record's first names and sketches.
+ */
+static PyObject *store_sketch(PyObject *module, PyObject *args)
+{
+    PyObject *capsule;
+    long long position;
+    Py_ssize_t most;
+    if (!PyArg_ParseTuple(args, "OLn", &capsule, &position, &most))
+        return NULL;
+    stash_store *store = PyCapsule_GetPointer(capsule, STORE);
+    if (!store)
+        return NULL;
+    stash_value *item;
+    stash_error err;
+    stash_status status;
+    RELEASED(status, stash_store_outline(store, position, NULL, &item, &err));
+    PyObject *whole = status == STASH_OK ? sketch(item) : raise_error(&err);
+    PyObject *both = whole ? Py_BuildValue("(NN)", whole, sketch_fields(item, (size_t)most)) : NULL;
+    stash_value_free(item);
+    return both;
+}
+
+PyMethodDef summary_functions[] = {
+    {"list_files", list_files, METH_VARARGS},
+    {"store_sketch", store_sketch, METH_VARARGS},
+    {NULL},
+};
