@@ -176,6 +176,9 @@ static inline __attribute__((always_inline)) void decode_line_as(decoder *d, flo
             bits->is_damaged = true;
             bits->position = bits->end;
         }
+        /* Its header may claim billions more. */
+        if (bits->is_damaged)
+            return;
         uint64_t position = bits->position;
         const step_code *state =
             step_codes + STATE(stash_min(bits->width, 16), (size_t)bits->came_down);
@@ -253,9 +256,11 @@ static void decode_vector(decoder *d)
 {
     float block[VECTOR_BLOCK];
     float left = 0;
-    while (d->row < d->job->header.shape[0] && !d->bits.is_damaged) {
+    while (d->row < d->job->header.shape[0]) {
         size_t count = stash_min(VECTOR_BLOCK, d->job->header.shape[0] - d->row);
         decode_line(d, block, count, left, &(neighbours){0});
+        if (d->bits.is_damaged)
+            return;
         left = block[count - 1];
         keep_rows(d, block, count);
     }
@@ -279,6 +284,8 @@ static void decode_row(decoder *d, float *row)
             n.count += has_one && header->coefficients[axis] != 0;
         }
         decode_line(d, row + at, size, 0, &n);
+        if (d->bits.is_damaged)
+            return;
     }
     if (d->row == 0 && header->rank == 2)
         d->job->largest_in_first = as_magnitude(d->largest);

@@ -167,13 +167,16 @@ typedef enum pickle_rule {
 
 typedef struct pickle_reader {
     stash_unpickling *u;
-    uint64_t spent; /* bytes of values made */
+    uint64_t spent; /* see stash_pickle_spend */
     unsigned depth;
     stash_error *err; /* never NULL */
 } pickle_reader;
 
 /* Of a name, or of the name that a call calls. */
 pickle_rule stash_pickle_rule(const pickle_cell *cell);
+/* A few opcodes can refer to a large value many times over, so whatever takes memory or time in
+ * proportion to a value counts it here, as bytes, towards the limit on expansion. */
+stash_status stash_pickle_spend(pickle_reader *r, uint64_t bytes);
 stash_status stash_pickle_malformed(const pickle_reader *r, const char *what);
 /* For a name, or a call of one, that has no rule. */
 stash_status stash_pickle_refuse(const pickle_reader *r, const pickle_cell *cell);

@@ -6,6 +6,8 @@
 
 /* A dtype is made as dtype(code), and then given this state. */
 enum { STATE_ORDER = 1, STATE_SUBARRAY, STATE_NAMES, STATE_FIELDS, STATE_SIZE, STATE_METADATA = 8 };
+/* What a record type spends for each field, and for each byte that describes it. */
+enum { FIELD_COST = 1024, DESCR_COST = 16 };
 
 static bool is_dtype(const pickle_cell *cell)
 {
@@ -22,12 +24,18 @@ static stash_status resolve(pickle_reader *r, const pickle_cell *dtype, const st
 static stash_status describe(pickle_reader *r, const pickle_cell *dtype, stash_buffer *descr,
                              unsigned depth);
 
-static const pickle_cell *field_named(const pickle_cell *fields, stash_text name)
+/* Fields come in the order of their names, so the search goes on from `place`, the last one's. */
+static stash_status find_field(pickle_reader *r, const pickle_cell *fields, stash_text name,
+                               size_t *place, const pickle_cell **field)
 {
-    for (size_t i = 0; fields->tag == TAG_DICT && i < fields->node->count; i += 2)
-        if (stash_text_equal(pickle_text(&fields->node->items[i]), name))
-            return &fields->node->items[i + 1];
-    return pickle_at(fields, SIZE_MAX);
+    size_t count = fields->tag == TAG_DICT ? fields->node->count : 0;
+    for (size_t tried = 0; tried < count; tried += 2, *place = (*place + 2) % count) {
+        STASH_TRY(stash_pickle_spend(r, sizeof *fields + name.size));
+        *field = &fields->node->items[*place + 1];
+        if (stash_text_equal(pickle_text(*field - 1), name))
+            return STASH_OK;
+    }
+    return stash_pickle_malformed(r, "dtype");
 }
 
 static stash_status describe_field(pickle_reader *r, stash_text name, const pickle_cell *field,
@@ -37,6 +45,7 @@ static stash_status describe_field(pickle_reader *r, stash_text name, const pick
     stash_text title = pickle_text(pickle_at(field, 2));
     if (!name.data || !is_dtype(dtype) || pickle_at(field, 1)->tag != TAG_INT)
         return stash_pickle_malformed(r, "dtype");
+    STASH_TRY(stash_pickle_spend(r, FIELD_COST + DESCR_COST * (name.size + title.size)));
     uint64_t offset = (uint64_t)pickle_at(field, 1)->integer;
     const pickle_cell *subarray = pickle_at(&dtype->node->state, STATE_SUBARRAY);
     uint64_t *shape = NULL;
@@ -80,10 +89,11 @@ static stash_status describe(pickle_reader *r, const pickle_cell *dtype, stash_b
         uint64_t end = 0;
         uint64_t size = (uint64_t)pickle_at(state, STATE_SIZE)->integer;
         stash_buffer_print(descr, "[");
-        for (size_t i = 0; i < names->size; i++) {
+        for (size_t i = 0, place = 0; i < names->size; i++) {
             stash_text name = pickle_text(&names->cells[i]);
-            STASH_TRY(describe_field(r, name, field_named(pickle_at(state, STATE_FIELDS), name),
-                                     descr, &end, depth));
+            const pickle_cell *field;
+            STASH_TRY(find_field(r, pickle_at(state, STATE_FIELDS), name, &place, &field));
+            STASH_TRY(describe_field(r, name, field, descr, &end, depth));
         }
         if (size > end)
             stash_buffer_print(descr, "('', '|V%" PRIu64 "')", size - end);
@@ -118,6 +128,7 @@ static stash_status resolve_anew(pickle_reader *r, const pickle_cell *dtype,
     stash_value descr;
     if (code->tag == TAG_NAME) {
         stash_text name = pickle_text(&code->node->arguments);
+        STASH_TRY(stash_pickle_spend(r, name.size));
         const char *copy = stash_text_starts(pickle_text(&code->node->head), "ml_dtypes")
                                ? stash_arena_copy(arena, name.data, name.size)
                                : NULL;
@@ -128,11 +139,14 @@ static stash_status resolve_anew(pickle_reader *r, const pickle_cell *dtype,
     if (state->tag == TAG_NONE ||
         (state->size <= STATE_METADATA && pickle_at(state, STATE_NAMES)->tag == TAG_NONE &&
          !stash_text_is(pickle_text(pickle_at(state, STATE_ORDER)), ">"))) {
+        uint64_t before = r->spent;
         if (code->tag == TAG_LIST)
             STASH_TRY(stash_pickle_value(r, code, &descr));
+        else if (pickle_text(code).data)
+            descr = stash_text_value(pickle_text(code));
         else
-            descr = (stash_value){STASH_KIND_TEXT, .count = pickle_text(code).size,
-                                  .text = pickle_text(code).data};
+            return stash_pickle_malformed(r, "dtype");
+        STASH_TRY(stash_pickle_spend(r, DESCR_COST * (r->spent - before + descr.count)));
         return stash_type_from_descr(&descr, arena, type, r->u->path, r->err);
     }
     stash_buffer text = {0};

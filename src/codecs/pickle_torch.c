@@ -46,7 +46,21 @@ static stash_status name_storage(pickle_reader *r, const pickle_cell *id,
         !stash_mul(&array->storage_size, (uint64_t)pickle_at(id, 4)->integer, array->type->size))
         return stash_pickle_malformed(r, "torch storage");
     *elements = (stash_text){NULL, array->storage_size};
-    return STASH_OK;
+    return stash_pickle_spend(r, array->storage.size);
+}
+
+static stash_status read_storage_type(pickle_reader *r, const stash_unpickling *inner,
+                                      stash_cursor *cursor, const stash_type **type)
+{
+    size_t size = cursor->left;
+    pickle_cell parts[5];
+    for (size_t i = 0; i < STASH_COUNT_OF(parts); i++)
+        STASH_TRY(stash_pickle_parse(inner, cursor, &parts[i], r->err));
+    STASH_TRY(stash_pickle_spend(r, (size - cursor->left) * sizeof *parts));
+    if (parts[3].tag != TAG_PERSISTENT_ID || parts[3].size != 1)
+        return stash_pickle_malformed(r, "torch storage");
+    *type = storage_type(pickle_at(parts[3].cells, 1));
+    return *type ? STASH_OK : stash_pickle_refuse(r, pickle_at(parts[3].cells, 1));
 }
 
 static stash_status read_storage(pickle_reader *r, const pickle_cell *call, const stash_type **type,
@@ -57,14 +71,13 @@ static stash_status read_storage(pickle_reader *r, const pickle_cell *call, cons
     stash_text blob;
     STASH_TRY(stash_pickle_bytes(r, pickle_at(&call->node->arguments, 0), &blob));
     stash_cursor cursor = {(const uint8_t *)blob.data, blob.size, false};
-    pickle_cell parts[5];
-    for (size_t i = 0; i < STASH_COUNT_OF(parts); i++)
-        STASH_TRY(stash_pickle_parse(r->u, &cursor, &parts[i], r->err));
-    if (parts[3].tag != TAG_PERSISTENT_ID || parts[3].size != 1)
-        return stash_pickle_malformed(r, "torch storage");
-    *type = storage_type(pickle_at(parts[3].cells, 1));
-    if (!*type)
-        return stash_pickle_refuse(r, pickle_at(parts[3].cells, 1));
+    uint64_t room[256];
+    stash_arena scratch = stash_arena_in(room, sizeof room);
+    stash_unpickling inner = *r->u;
+    inner.arena = &scratch;
+    stash_status status = read_storage_type(r, &inner, &cursor, type);
+    stash_arena_free(&scratch);
+    STASH_TRY(status);
     uint64_t count = stash_cursor_le(&cursor, 8);
     *elements = (stash_text){(const char *)cursor.at, cursor.left};
     return !cursor.overrun && stash_mul(&count, count, (*type)->size) && count == cursor.left
@@ -78,7 +91,9 @@ static stash_status apply_flags(pickle_reader *r, const pickle_cell *flags, cons
 {
     bool conjugates = false;
     bool negates = false;
-    for (size_t i = 0; flags->tag == TAG_DICT && i < flags->node->count; i += 2) {
+    size_t count = flags->tag == TAG_DICT ? flags->node->count : 0;
+    STASH_TRY(stash_pickle_spend(r, count * sizeof *flags));
+    for (size_t i = 0; i < count; i += 2) {
         const pickle_cell *pair = &flags->node->items[i];
         conjugates |= pair[1].integer && stash_text_is(pickle_text(pair), "conj") &&
                       stash_is_complex(type->dtype);
@@ -94,6 +109,7 @@ static stash_status apply_flags(pickle_reader *r, const pickle_cell *flags, cons
     if (!stash_is_complex(type->dtype) &&
         (type->dtype < STASH_FLOAT16 || type->dtype > STASH_FLOAT64))
         return stash_pickle_malformed(r, "negated tensor");
+    STASH_TRY(stash_pickle_spend(r, elements->size));
     uint8_t *copy = stash_arena_copy(r->u->arena, elements->data, elements->size);
     if (!copy)
         return stash_fail_memory(r->err);
@@ -165,6 +181,7 @@ stash_status stash_pickle_tensor(pickle_reader *r, const pickle_cell *call,
         const pickle_cell *dtype = pickle_at(arguments, 6);
         stash_text name =
             dtype->tag == TAG_NAME ? pickle_text(&dtype->node->arguments) : stash_text_of("");
+        STASH_TRY(stash_pickle_spend(r, name.size));
         array->type = stash_type_of(
             stash_dtype_from_name(stash_arena_copy(r->u->arena, name.data, name.size)));
         if (!array->type)

@@ -96,7 +96,7 @@ stash_status stash_pickle_refuse(const pickle_reader *r, const pickle_cell *cell
             : "; if you trust the file, open it in Python with allow_pickle=True");
 }
 
-static stash_status spend(pickle_reader *r, uint64_t bytes)
+stash_status stash_pickle_spend(pickle_reader *r, uint64_t bytes)
 {
     /* A byte of the pickle can make a value, so that much is never sharing. */
     uint64_t own = (uint64_t)r->u->size * sizeof(stash_value);
@@ -125,7 +125,7 @@ stash_status stash_pickle_bytes(pickle_reader *r, const pickle_cell *cell, stash
         return STASH_OK;
     /* Protocol 2 writes each byte as the character with its number. */
     const uint8_t *in = (const uint8_t *)bytes->data;
-    STASH_TRY(spend(r, bytes->size));
+    STASH_TRY(stash_pickle_spend(r, bytes->size));
     char *out = stash_arena_alloc(r->u->arena, bytes->size, 1);
     if (!out)
         return stash_fail_memory(r->err);
@@ -169,7 +169,7 @@ static stash_status make_array(pickle_reader *r, const stash_pickled_array *arra
         return stash_pickle_malformed(r, "shape");
     /* What lies outside the pickle is read only on demand. */
     size -= stash_min(size, array->storage_size);
-    STASH_TRY(spend(r, size + (array->rank > 0 ? 512 : 0)));
+    STASH_TRY(stash_pickle_spend(r, size + (array->rank > 0 ? 512 : 256)));
     if (!r->u->make_leaf(r->u->context, array, NULL, value))
         return stash_fail_memory(r->err);
     value->style = style;
@@ -193,7 +193,7 @@ static stash_status make_container(pickle_reader *r, stash_kind kind, stash_styl
     if (kind == STASH_KIND_DICT && count % 2)
         return stash_pickle_malformed(r, "dict");
     STASH_TRY(stash_check_limit(STASH_LIMIT_NESTING, ++r->depth, r->u->path, r->err));
-    STASH_TRY(spend(r, (count + 1) * sizeof *value));
+    STASH_TRY(stash_pickle_spend(r, (count + 1) * sizeof *value));
     stash_value *children = stash_arena_alloc(r->u->arena, count + 1, sizeof *children);
     if (!children)
         return stash_fail_memory(r->err);
@@ -314,7 +314,7 @@ static stash_status make_value(pickle_reader *r, const pickle_cell *cell, stash_
         return STASH_OK;
     case TAG_TEXT:
         *value = (stash_value){STASH_KIND_TEXT, .count = cell->size, .text = cell->bytes};
-        return spend(r, cell->size);
+        return stash_pickle_spend(r, cell->size);
     case TAG_BIG_INT:
         return make_bytes(r, (stash_text){cell->bytes, cell->size}, STASH_STYLE_BIG_INT, value);
     case TAG_BYTES:
@@ -356,15 +356,16 @@ static bool holds_storage(const pickle_cell *cell, unsigned depth, size_t *budge
         return false;
     if (cell->tag == TAG_PERSISTENT_ID || depth > 200 || *budget == 0)
         return true;
-    --*budget;
     pickle_node *node = cell->tag > TAG_PERSISTENT_ID ? cell->node : NULL;
     if (node && node->is_searched)
         return false;
+    size_t count = node ? node->count : cell->size;
+    *budget -= stash_min(*budget, 1 + count);
     if (node)
         node->is_searched = true;
     bool holds = node && (holds_storage(&node->arguments, depth + 1, budget) ||
                           holds_storage(&node->state, depth + 1, budget));
-    for (size_t i = 0; !holds && i < (node ? node->count : cell->size); i++)
+    for (size_t i = 0; !holds && i < count; i++)
         holds = holds_storage(node ? &node->items[i] : &cell->cells[i], depth + 1, budget);
     /* One that is found to hold none need not be searched again. */
     if (node)
@@ -378,12 +379,13 @@ stash_status stash_pickle_value(pickle_reader *r, const pickle_cell *cell, stash
     stash_status status = make_value(r, cell, value);
     if (status != STASH_UNSUPPORTED)
         return status;
-    size_t budget = 1000000;
+    const size_t most_steps = 1000000 + 2 * r->u->size;
+    size_t budget = most_steps;
     if (r->u->has_outer_storages && !strstr(r->err->message, STASH_HOLDS_TENSORS) &&
         holds_storage(cell, 0, &budget))
         stash_error_append(r->err, " (" STASH_HOLDS_TENSORS ")");
     r->depth = depth;
-    STASH_TRY(spend(r, sizeof *r->err));
+    STASH_TRY(stash_pickle_spend(r, sizeof *r->err + 8 * (most_steps - budget)));
     return r->u->make_leaf(r->u->context, NULL, r->err, value) ? STASH_OK
                                                                : stash_fail_memory(r->err);
 }

@@ -105,8 +105,10 @@ static stash_status list_record(lister *l, uint64_t *offset)
         ++*offset;
         return STASH_OK;
     }
-    while (key_length(text) == text.size && *offset + text.size < part->file->size)
+    while (key_length(text) == text.size && *offset + text.size < part->file->size) {
+        STASH_TRY(stash_check_limit(STASH_LIMIT_KEY, text.size, part->file->path, l->err));
         STASH_TRY(look(l, *offset, 2 * text.size, &text));
+    }
     stash_text key = {text.data, key_length(text)};
     if (key.size == 0 || (key.size < text.size && !is_space(text.data[key.size])))
         return stash_fail(l->err, STASH_CORRUPT,

@@ -3,6 +3,7 @@
  * and declares what that must hold. */
 #include "formats/format.h"
 
+#include "base/limits.h"
 #include "codecs/descr.h"
 #include "codecs/yaml.h"
 #include "io/paths.h"
@@ -15,6 +16,7 @@ typedef struct config {
 typedef struct reader {
     stash_part *part;
     stash_buffer key; /* of the entry being read, for its item and for messages */
+    uint64_t spelt_out; /* the bytes of the keys and paths so far, each of which repeats some */
     stash_error *err;
 } reader;
 
@@ -54,6 +56,8 @@ static stash_status add_file(reader *r, const char *root, const stash_value *ent
     STASH_TRY(need(r, entry, "format", STASH_KIND_TEXT, &format));
     STASH_TRY(need(r, entry, "dtype", STASH_KIND_TEXT, &dtype));
     STASH_TRY(need(r, entry, "size", STASH_KIND_INT, &size));
+    r->spelt_out += r->key.size + strlen(root) + name->count + dtype->count;
+    STASH_TRY(stash_check_limit(STASH_LIMIT_HEADER, r->spelt_out, part->file->path, r->err));
     bool is_raw = strcmp(format->text, "raw") == 0;
     *rows = (uint64_t)size->integer;
     /* faiss's generator calls a file raw whenever its size divides by a row's, npy files included.

@@ -35,6 +35,7 @@ typedef struct archive {
     stash_buffer name;
     stash_buffer pickle;
     stash_buffer items; /* stash_value */
+    uint64_t key_bytes; /* each key repeats those of the containers above it */
 } archive;
 
 static bool is_legacy(const stash_probe *probe)
@@ -226,6 +227,8 @@ static stash_status add_items(archive *a, const stash_value *value, stash_error 
     if (!is_flattened) {
         if (name->failed || !stash_buffer_append(&a->items, value, sizeof *value))
             return stash_fail_memory(err);
+        a->key_bytes += size;
+        STASH_TRY(stash_check_limit(STASH_LIMIT_EXPANSION, a->key_bytes, a->part->file->path, err));
         a->part->count += is_root;
         return is_root ? STASH_OK
                        : stash_part_add_key(

@@ -1,0 +1,381 @@
+"""Rewrites tests/fuzz/seeds. fuzz.h describes an input, and wraps.c why checksums are blanked."""
+
+import collections
+import gzip
+import io
+import json
+import os
+import pathlib
+import pickle
+import re
+import shutil
+import struct
+import sys
+import tarfile
+import tempfile
+import zipfile
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import torch
+
+import arraystash as st
+from arraystash.compat import lilcom
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent / "python"))
+
+import helpers  # noqa: E402
+import speech  # noqa: E402
+import stash_reader  # noqa: E402
+
+ANY_CHECKSUM = b"\xc5" * 4
+OPENS_FOLDER, HAS_RAW_DTYPE, PACKS_FLOAT4 = 4, 8, 16
+MATRIX = speech.log_mel(6, 4)
+RECORD = {
+    "mel": np.asfortranarray(MATRIX),
+    "ids": [1, 300, -70000, 2**40],
+    "more": {"n": None, "t": (True, 1.5, "é", b"\0\xff"), 3: np.float32(2)},
+}
+STYLED = [
+    collections.OrderedDict(a=2**80),
+    collections.defaultdict(list, b=bytearray(b"xy")),
+    np.array([None, [1]], object),
+    np.zeros(2, [("x", ">i2", (2,)), ("y", "S2")]),
+    np.array(["ab"]),
+    np.zeros(2, "M8[ms]"),
+    *({1}, frozenset([2]), 1j, range(3), slice(2), pathlib.Path("a/b"), list),
+]
+
+
+def seed(target, name, files, flags=0):
+    """`files` is one file's bytes, or a dict of them by name."""
+    packed = bytes([flags])
+    for path, content in files.items() if isinstance(files, dict) else [(None, files)]:
+        assert b"@@@" not in content
+        packed += f"@@@{path}\n".encode() if path else b""
+        packed += re.sub(rb"\0{48,}", lambda zeros: b"@@@%d\n" % zeros.end(), content)
+    (HERE / "seeds" / target).mkdir(parents=True, exist_ok=True)
+    (HERE / "seeds" / target / name).write_bytes(packed)
+
+
+def written(name, items, **options):
+    with st.create(name, "w", **options) as writer:
+        for key, item in items.items():
+            writer.append(item) if key is None else writer.__setitem__(key, item)
+    return Path(name).read_bytes()
+
+
+def npy(array, version=None):
+    out = io.BytesIO()
+    np.lib.format.write_array(out, np.asanyarray(array), version)
+    return out.getvalue()
+
+
+def gzipped(data):
+    return gzip.compress(data, 0, mtime=0)
+
+
+def blanked(data, checksums):
+    for checksum in set(checksums) - {0}:
+        data = data.replace(struct.pack("<I", checksum), ANY_CHECKSUM)
+    return data
+
+
+def zipped(members, method=zipfile.ZIP_STORED):
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content, method)
+    return blanked_zip(out.getvalue())
+
+
+def blanked_zip(data):
+    return blanked(data, [member.CRC for member in zipfile.ZipFile(io.BytesIO(data)).filelist])
+
+
+def tarred(members, style=tarfile.USTAR_FORMAT):
+    out = io.BytesIO()
+    with tarfile.open(fileobj=out, mode="w", format=style) as archive:
+        for name, content in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(content)
+            info.pax_headers = {"size": str(info.size)}
+            archive.addfile(info, io.BytesIO(content))
+        size = out.tell() + 512
+    return re.sub(rb"[0-7]{6}\0 (?=[0xL]\0)", b" " * 8, out.getvalue()[:size])
+
+
+def checkpoint(state, method=zipfile.ZIP_STORED):
+    out = io.BytesIO()
+    torch.save(state, out)
+    archive = zipfile.ZipFile(out)
+    names = [name for name in archive.namelist() if re.search("/data|byteorder", name)]
+    return zipped({name: archive.read(name) for name in names}, method)
+
+
+def npy_seeds():
+    packed = np.dtype([("é", "<f4", (2,)), (("title", "b"), [("c", ">u2")])], align=True)
+    seed("npy", "matrix", npy(MATRIX))
+    seed("npy", "columns", npy(np.asfortranarray(np.arange(24, dtype=">i2").reshape(4, 3, 2))))
+    seed("npy", "record", npy(np.zeros(3, packed), (3, 0)))
+    seed("npy", "times", npy(np.arange(3).astype("m8[10ns]"), (2, 0)))
+    seed("npy", "text", npy(np.array("abc")))
+    seed("npy", "objects", npy(np.array([{"a": 1}, None])))
+    header = "{u'descr': 'i2,2f4', \"shape\": (1L,), 'fortran_order': False} # \\x41"
+    seed("npy", "python2", helpers.npy_bytes(header.replace("i2,2f4", "<\\x692"), b"ab"))
+    seed("npy", "fvecs", {"a.fvecs": helpers.vecs_bytes(MATRIX)})
+    seed("npy", "fbin", {"a.fbin": helpers.bin_bytes(MATRIX)})
+    seed("npy", "truth", {"a.ibin": helpers.bin_bytes(MATRIX.view("i4")) + MATRIX.tobytes()})
+    seed("npy", "diskann", {"a.bin": helpers.bin_bytes(MATRIX.astype("f2"))}, HAS_RAW_DTYPE)
+    shards = {"a-00001-of-00002.npy": npy(MATRIX), "a-00002-of-00002.npy": npy(MATRIX.astype("f2"))}
+    seed("npy", "shards", shards, OPENS_FOLDER)
+    config = b"""d: 4\nnormalise: true\ndatasets:\n  web:\n    root: .\n    size: 1_2\n    files:
+      - &f {name: a.npy, format: npy, dtype: float32, size: 6}
+      - {<<: *f, name: "b", format: raw}\n"""
+    config = config.replace(b"root: .", b"root: /in")
+    seed("npy", "ivf", {"c.yaml": config, "a.npy": npy(MATRIX), "b": MATRIX.tobytes()})
+
+
+def zip_seeds():
+    members = {"a.npy": npy(MATRIX.T), "d/": b"", "note": b"abc", "o.npy": npy(np.array([None]))}
+    seed("zip", "stored", zipped(members))
+    seed("zip", "deflated", zipped(members, zipfile.ZIP_DEFLATED))
+    seed("zip", "ours", blanked_zip(written("a.npz", {"a": MATRIX}, codec="deflate")))
+    usual, zipfile.ZIP64_LIMIT = zipfile.ZIP64_LIMIT, 1
+    seed("zip", "zip64", zipped({"a.npy": npy(MATRIX), "b": b"bytes"}))
+    zipfile.ZIP64_LIMIT = usual
+    weight = torch.arange(12.0).reshape(3, 4)
+    state = {
+        "model": collections.OrderedDict(w=torch.nn.Parameter(weight), t=weight.T[1:]),
+        (1, np.int64(2)): [torch.ones(2, dtype=torch.uint16), torch.ones(1).expand(3, 2)],
+        "step": 7,
+    }
+    seed("zip", "torch", {"a.pt": checkpoint(state)})
+    seed("zip", "torch-deflated", {"a.pt": checkpoint([weight[1:]], zipfile.ZIP_DEFLATED)})
+
+
+def tar_seeds():
+    members = {"a.npy": npy(MATRIX), "b.llc": lilcom.compress(MATRIX), "b.json": b"{}"}
+    long = {"d" * 60 + "/" + "n" * 60 + ".npy": npy(MATRIX[0])}
+    seed("tar", "ustar", tarred(members | long))
+    seed("tar", "gnu", tarred(long, tarfile.GNU_FORMAT))
+    seed("tar", "pax", tarred(long, tarfile.PAX_FORMAT))
+
+
+def json_seeds():
+    values = {"a": [0, -1, 2**63 - 1, 2**64, 1.5e-300, float("nan"), True, None], "é😀\n": {"": []}}
+    seed("json", "values", json.dumps(values).encode())
+    seed("json", "spaced", json.dumps(values, indent=1, ensure_ascii=False).encode())
+    index = {"metadata": values, "weight_map": {"w": "s.safetensors", "v": "t.bin"}, "x": [{}]}
+    files = {
+        "m.safetensors.index.json": json.dumps(index).encode(),
+        "s.safetensors": written("s.safetensors", {"w": MATRIX[0]}),
+        "t.bin": checkpoint({"v": torch.ones(2)}),
+    }
+    seed("json", "index", files)
+
+
+def safetensors_seeds():
+    items = {"a": MATRIX, "b": MATRIX.astype(ml_dtypes.bfloat16), "c": np.array(True)}
+    seed("safetensors", "plain", written("a.safetensors", items, metadata={"k": "é"}))
+    header = {
+        "__metadata__": {"arraystash.crc32": "328:" + ANY_CHECKSUM.hex() * 2 + "0" * 8},
+        "f4": {"dtype": "F4", "shape": [4, 2], "data_offsets": [0, 4]},
+        "f6": {"shape": [4], "dtype": "F6_E2M3", "data_offsets": [4, 7], "x": [None]},
+        "none": {"dtype": "F8_E5M2", "shape": [0, 3], "data_offsets": [7, 7]},
+    }
+    for name, flags in [("nibbles", 0), ("packed", PACKS_FLOAT4)]:
+        seed("safetensors", name, helpers.safetensors_bytes(json.dumps(header).ljust(320), b"1234567"), flags)
+
+
+def pickle_seeds():
+    for protocol in (0, 2, 4, 5):
+        seed("pickle", f"record-{protocol}", pickle.dumps(RECORD, protocol))
+    for protocol in (2, 5):
+        seed("pickle", f"styled-{protocol}", pickle.dumps([STYLED, STYLED], protocol))
+    seed("pickle", "tensor", pickle.dumps({"t": torch.arange(6).reshape(3, 2).T}))
+    items = [pickle.dumps(item) for item in ({"a": MATRIX[0], "n": [1, 2]}, "b")]
+    index = npy({"offsets": [0, len(items[0]), np.int64(len(b"".join(items)))]})
+    seed("pickle", "indexed", {"a.data": b"".join(items), "a.idx": index})
+    first, second = map(gzipped, items)
+    offsets = [512, 512 + len(first), 512 + len(first + second)]
+    meta = {"gzip": True, "chunk_begin": [0, offsets[1]], "note": "x"}
+    index = pickle.dumps({"offsets": offsets, "id2pos": {"k": 0, 7: 1}, "meta": meta})
+    head = (struct.pack("<Q24x", len(index)) + index).ljust(512, b"\0")
+    seed("pickle", "embedded", {"a.data": head + first, "a.1.data": second})
+
+
+def stored(kind, path, key, shape):
+    return {"storage_type": kind, "storage_path": path, "storage_key": key, "shape": shape}
+
+
+def lines(*entries):
+    return "".join(json.dumps(entry, separators=",:") + "\n" for entry in entries).encode()
+
+
+def chunky(count):
+    """Enough blobs fill the SIMD lanes."""
+    blobs = [lilcom.compress(np.arange(rows * 2.0).reshape(-1, 2) // 400, 0) for rows in (500, 3)]
+    blobs = [blobs[0]] * count + [blobs[1]]
+    key = ",".join(map(str, [0, *map(len, blobs)]))
+    return stored("lilcom_chunky", "f.lca", key, [500 * count + 3, 2]), b"".join(blobs)
+
+
+def lilcom_seeds():
+    seed("lilcom", "matrix", lilcom.compress(speech.log_mel(20, 9)))
+    seed("lilcom", "vector", lilcom.compress(np.array([0, 0, 0, 0, 1e6, -1, 0.0]), -2, False))
+    seed("lilcom", "cube", lilcom.compress(MATRIX.reshape(3, 2, 4)))
+    seed("lilcom", "fused", speech.fused_blob(speech.log_mel(40, 16))[0])
+    entry, archive = chunky(9)
+    seed("lilcom", "chunky", {"a.jsonl": lines(entry), "f.lca": archive})
+    entry = stored("lilcom_files", "/in", "a.llc", [12, 8])
+    files = {"a.jsonl": lines(*[entry] * 9), "a.llc": lilcom.compress(speech.log_mel(12, 8))}
+    seed("lilcom", "lanes", files)
+
+
+def kaldi_seeds():
+    plain = {"m": MATRIX, "d": MATRIX[0].astype("f8"), "i": np.arange(3, dtype="i4")}
+    seed("kaldi", "plain", written("a.ark", plain))
+    for method in (2, 3, 5):
+        archive = written("a.ark", {"k": speech.log_mel(10, 3)}, codec=f"kaldi-{method}")
+        seed("kaldi", f"method-{method}", archive)
+    seed("kaldi", "text", b"m  [\n 1 2.5\n -inf nan\n 3 1e2 ]\nv  [ 1 2 ]\ni 1 -2 3\ne \n")
+    script = b"a a.ark:2\nb a.ark:2[1:8,0:1]\nb a.ark:2[90:99]\nc one.mat[:,1:2]\n"
+    for name, text in [("a.scp", script), ("a.scp.gz", gzipped(script))]:
+        seed("kaldi", name, {name: text, "a.ark": archive, "one.mat": archive[2:]})
+
+
+def cut(name, features, **more):
+    times = {"start": 0.01, "duration": 0.04}
+    said = [{"id": "s", **times, "text": "é"}]
+    features = features | {"start": 0, "frame_shift": 0.01, "sampling_rate": 800}
+    return {"id": name, **times, "supervisions": said, "features": features, "type": "MonoCut"} | more
+
+
+def manifest_seeds():
+    plain = stored("numpy_files", "/in", "a.npy", [6, 4])
+    temporal = {"array": plain, "temporal_dim": -1, "frame_shift": 0.02, "start": 0}
+    first = cut("a", plain, custom={"e": temporal, "n": [1, 2.5]}, recording={"id": "r"})
+    mixed = {"id": "m", "type": "MixedCut", "tracks": [{"cut": first, "offset": 1}]}
+    array = {"a.npy": npy(MATRIX)}
+    seed("manifest", "cuts", {"cuts.jsonl": lines(first, mixed)} | array)
+    seed("manifest", "list", {"cuts.json.gz": gzipped(json.dumps([first]).encode())} | array)
+    seed("manifest", "arrays", {"a.jsonl": lines(temporal, plain)} | array)
+    entry, archive = chunky(1)
+    entry |= {"num_frames": 503, "num_features": 2, "duration": 5.03}
+    del entry["shape"]
+    seed("manifest", "chunky", {"cuts.jsonl": lines(cut("a", entry)), "f.lca": archive})
+    files = {
+        "cuts.jsonl": lines(cut("a", stored("kaldiio", "a.scp", "k", [6, 4]))),
+        "a.scp": b"k a.ark:2[0:5]\n",
+        "a.ark": written("a.ark", {"k": MATRIX}),
+    }
+    seed("manifest", "kaldi", files)
+    entry = stored("arraystash", "a.stash", "k#x", [6, 4])
+    archive = stash({"k": {"x": MATRIX}})
+    seed("manifest", "stash", {"cuts.jsonl": lines(cut("a", entry)), "a.stash": archive})
+    files = {
+        "cuts.000000.jsonl": lines(cut("a", stored("shar", "", "", [6, 4]))),
+        "features.000000.tar": tarred({"a.npy": npy(MATRIX)}),
+        "score.000000.jsonl": lines({"cut_id": "a", "score": 1}),
+    }
+    seed("manifest", "shar", files, OPENS_FOLDER)
+
+
+def blanked_stash(path):
+    """The independent reader passes over every checksum, and so tells where they are."""
+    data, checksums, crc = Path(path).read_bytes(), [], stash_reader.crc
+    stash_reader.crc = lambda content: checksums.append(crc(content)) or checksums[-1]
+    stash_reader.StashReader(path).items()
+    stash_reader.crc = crc
+    return blanked(data, checksums)
+
+
+def stash(items, **options):
+    written("a.stash", items, **options)
+    return blanked_stash("a.stash")
+
+
+def stash_seeds():
+    ramp = np.arange(6000, dtype="f4").reshape(-1, 8) // 900
+    spiked = speech.log_mel(40, 8)
+    spiked[3, 3] = np.nan
+    seed("stash", "records", stash({"a": RECORD, None: STYLED}, metadata={"k": [1]}))
+    seed("stash", "plain", stash({"a": np.zeros((1500, 8), "i2")}))
+    seed("stash", "zstd", stash({"a": np.tile(ramp, (8, 1))}, codec="zstd"))
+    seed("stash", "grid", stash({"a": spiked, "b": ramp.astype("f2")}, max_error=0.1))
+    seed("stash", "grid-wide", stash({"a": spiked.astype("f8")}, max_error=1e-6))
+    with st.create("b.stash", "w") as writer:
+        for number in range(60):
+            writer[f"k{number}"] = number
+            if number == 56:
+                writer.commit()
+    seed("stash", "paged", blanked_stash("b.stash"))
+    entry, archive = chunky(2)
+    Path("f.lca").write_bytes(archive)
+    Path("cuts.jsonl").write_bytes(lines(cut("a", entry, duration=9.0)))
+    st.convert("cuts.jsonl", "c.stash")
+    seed("stash", "lilcom", blanked_stash("c.stash"))
+    seed("stash", "streamed", blanked_stash(HERE.parent / "fixtures/stash-v1/streamed.stash"))
+
+
+def replay_seeds():
+    columns = {"obs": ("uint8", (2, 2)), "reward": ("float32", ())}
+    with st.ReplayBuffer.create("r", columns, capacity=16) as buffer, buffer.writer() as writer:
+        for step in range(7):
+            writer.append({"obs": np.full((2, 2), step, "u1"), "reward": step})
+            if step == 4:
+                writer.end_episode()
+                writer.sync()
+    files = {path.name: bytearray(path.read_bytes()) for path in sorted(Path("r").glob("[0b]*"))}
+    for name, data in files.items():
+        places = {
+            ".replay": [int.from_bytes(data[12:16], "little")],
+            ".rows": [40, 56, 72, 88, *range(128 + 12, len(data), 16)],
+        }
+        for place in places.get(Path(name).suffix, []):
+            data[place : place + 4] = ANY_CHECKSUM
+    seed("replay", "two-segments", files, OPENS_FOLDER)
+
+
+def s3_seeds():
+    def reply(status, body, *headers):
+        return "\r\n".join([f"HTTP/1.1 {status}", *headers, "", body]).encode()
+
+    def replies(name, *all_of_them):
+        seed("s3", name, {f"reply{i}": text for i, text in enumerate(all_of_them)}, 6)
+
+    def page(entries):
+        return reply(200, f"<ListBucketResult>{entries}</ListBucketResult>")
+
+    more = "<IsTruncated>true</IsTruncated><NextContinuationToken>&#x41;</NextContinuationToken>"
+    replies(
+        "listing",
+        page("<EncodingType>url</EncodingType><Contents><Key>a/%C3%A9+b</Key></Contents>" + more),
+        page("<CommonPrefixes><Prefix>a/&amp;&#233;/</Prefix></CommonPrefixes>"),
+    )
+    ranges = [f"Content-Range: bytes {first}-{first + 7}/30" for first in (0, 16)]
+    replies("ranges", *[reply(206, "12345678", 'ETag: "e"', line) for line in ranges])
+    whole = reply("200 OK", "x" * 30, "Content-Length: 30", "Last-Modified: then", "Retry-After: 1")
+    replies("whole", whole, whole)
+    replies(
+        "upload",
+        reply(200, "<UploadId>a&lt;b</UploadId>", "x-amz-bucket-region: eu-west-1"),
+        *[reply(200, "", 'ETag: "p"')] * 2,
+        reply(200, "<CompleteMultipartUploadResult></CompleteMultipartUploadResult>"),
+    )
+    config = """# note\n[profile lab]\nregion = eu-west-1\naws_access_key_id = A
+aws_secret_access_key = B\naws_session_token = C\nservices = own\ns3 =\n  addressing_style = virtual
+[services own]\nsts =\n  endpoint_url = x\ns3 =\n  endpoint_url = http://localhost:9/base/\n"""
+    seed("s3", "config", {"config": config.encode()})
+
+
+if __name__ == "__main__":
+    shutil.rmtree(HERE / "seeds", ignore_errors=True)
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        for name, make in list(globals().items()):
+            if name.endswith("_seeds"):
+                make()
