@@ -3,6 +3,7 @@
 #ifdef STASH_HAVE_NETWORK
 
 #include "base/url.h"
+#include "io/authorities.h"
 #include "io/network.h"
 #include "io/system.h"
 
@@ -142,8 +143,7 @@ static bool set_options(const batch *b, slot *s, CURL *easy, const char *address
     return curl_easy_setopt(easy, CURLOPT_URL, address) == CURLE_OK &&
            curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method) == CURLE_OK &&
            curl_easy_setopt(easy, CURLOPT_USERAGENT, "arraystash/" STASH_VERSION) == CURLE_OK &&
-           (!b->remote->ca_bundle ||
-            curl_easy_setopt(easy, CURLOPT_CAINFO, b->remote->ca_bundle) == CURLE_OK);
+           stash_trust_authorities(easy, b->remote);
 }
 
 static void end_try(slot *s)

@@ -27,6 +27,7 @@ static const struct setting {
      {"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}},
     {offsetof(stash_remote, addressing_style), {"addressing_style"}},
     {offsetof(stash_remote, ca_bundle), {"ca_bundle"}, {"AWS_CA_BUNDLE", "SSL_CERT_FILE"}},
+    {offsetof(stash_remote, ca_folders), {NULL}, {"SSL_CERT_DIR"}},
     {offsetof(stash_remote, config_file), {NULL}, {"AWS_CONFIG_FILE"}},
     {offsetof(stash_remote, credentials_file), {NULL}, {"AWS_SHARED_CREDENTIALS_FILE"}},
 };

@@ -26,6 +26,7 @@ struct stash_remote {
     const char *endpoint;
     const char *addressing_style;
     const char *ca_bundle;
+    const char *ca_folders;
     const char *config_file;
     const char *credentials_file;
 

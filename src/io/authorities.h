@@ -1,0 +1,14 @@
+/* Which certificate authorities a TLS connection trusts. */
+#ifndef STASH_IO_AUTHORITIES_H
+#define STASH_IO_AUTHORITIES_H
+
+#include "io/network.h"
+
+#ifdef STASH_HAVE_NETWORK
+
+/* For a new handle: those that the settings name, or else this host's. False if memory runs out. */
+bool stash_trust_authorities(CURL *easy, const stash_remote *remote);
+
+#endif
+
+#endif
