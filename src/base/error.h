@@ -20,6 +20,7 @@ static inline stash_status stash_fail_os(stash_error *err, int os_error, const c
 {
     stash_status status = os_error == ENOENT   ? STASH_NOT_FOUND
                           : os_error == EEXIST ? STASH_EXISTS
+                          : os_error == ENOMEM ? STASH_NO_MEMORY
                                                : STASH_IO;
     stash_error_set(err, status, "%s: cannot %s: %s", path, action,
                     os_error == ESPIPE ? "it is a pipe or a device, not a file"

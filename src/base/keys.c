@@ -53,10 +53,14 @@ stash_status stash_keys_add(stash_keys *keys, stash_text key, size_t *position, 
     uint64_t *slot = find_slot(keys, key, hash);
     *is_new = *slot == 0;
     if (*is_new) {
+        size_t before = keys->text.size;
         if (!stash_buffer_append(&keys->text, key.data, key.size) ||
             !stash_buffer_append(&keys->text, "", 1) ||
-            !stash_buffer_append_le(&keys->ends, keys->text.size, sizeof(uint64_t)))
+            !stash_buffer_append_le(&keys->ends, keys->text.size, sizeof(uint64_t))) {
+            keys->text.size = before;
+            keys->text.failed = keys->ends.failed = false;
             return stash_fail_memory(err);
+        }
         *slot = hash << 32 | ++keys->count;
     }
     *position = (uint32_t)*slot - 1;

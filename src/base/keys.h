@@ -15,7 +15,8 @@ typedef struct stash_keys {
     size_t slot_count;
 } stash_keys;
 
-/* Gives the key's position, which is the last one unless the key was there before. */
+/* Gives the key's position, which is the last one unless the key was there before. A failure
+ * leaves the list as it was. */
 stash_status stash_keys_add(stash_keys *keys, stash_text key, size_t *position, bool *is_new,
                             stash_error *err);
 bool stash_keys_find(const stash_keys *keys, stash_text key, size_t *position);

@@ -24,6 +24,8 @@ static H5FD_t *driver_open(const char *name, unsigned flags, hid_t access, haddr
     driven *made = file_to_open ? stash_alloc_zeroed(1, sizeof *made) : NULL;
     if (made)
         made->file = file_to_open;
+    else if (file_to_open)
+        (void)stash_fail_memory(&read_failure);
     return (H5FD_t *)made;
 }
 

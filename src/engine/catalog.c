@@ -268,8 +268,9 @@ static stash_status fill(stash_catalog *catalog, const stash_source *sources, si
                                  options->remote, &catalog->arena, err));
     catalog->options.remote = catalog->io.remote;
     /* Files are reopened later, when the program may have changed its folder. */
-    if (!options->backend && !catalog->working_folder)
-        catalog->working_folder = stash_working_folder(&catalog->arena);
+    if (!options->backend && !catalog->working_folder &&
+        !(catalog->working_folder = stash_working_folder(&catalog->arena)))
+        return stash_fail_memory(err);
     hints->row_shape = options->row_shape;
     hints->row_rank = options->row_rank;
     hints->table_key = options->key;

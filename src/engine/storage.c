@@ -22,8 +22,8 @@ static bool is_for(const stash_catalog *catalog, const stash_reference *referenc
     return catalog->io.remote->digest == where.remote->digest &&
            strcmp(catalog->sources[0].path, reference->path) == 0 &&
            catalog->hints.format == reference->hints.format &&
-           catalog->hints.by_address == reference->hints.by_address && where.folder &&
-           catalog->working_folder && strcmp(catalog->working_folder, where.folder) == 0;
+           catalog->hints.by_address == reference->hints.by_address &&
+           strcmp(catalog->working_folder, where.folder) == 0;
 }
 
 /* Puts `fresh` first, or with NULL the one that fits if there is one, which the caller then shares.
@@ -87,6 +87,8 @@ static stash_status find_catalog(lookup *l, const stash_reference *reference, st
     stash_io io;
     STASH_TRY(stash_io_for_paths(&io, NULL, NULL, l->address.remote, arena, err));
     setting where = {is_archive ? stash_working_folder(arena) : NULL, io.remote};
+    if (is_archive && !where.folder)
+        return stash_fail_memory(err);
     *catalog = is_archive && l->may_reuse ? exchange(reference, where, NULL) : NULL;
     l->may_reuse = *catalog && is_current((*catalog)->parts[0]->file);
     if (!l->may_reuse) {

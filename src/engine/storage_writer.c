@@ -55,9 +55,9 @@ static stash_status make_folder(const stash_storage_writer *w, const char *path,
 
 static stash_status set_path(stash_storage_writer *w, const char *suffix, stash_error *err)
 {
-    const char *folder = w->options.backend ? NULL : stash_working_folder(&w->arena);
+    const char *folder = w->options.backend ? "" : stash_working_folder(&w->arena);
     w->given = stash_path_add_suffix(&w->arena, w->given, suffix);
-    w->path = w->given ? stash_path_join(&w->arena, folder, w->given) : NULL;
+    w->path = folder && w->given ? stash_path_join(&w->arena, folder, w->given) : NULL;
     return w->path ? STASH_OK : stash_fail_memory(err);
 }
 
@@ -358,6 +358,8 @@ static stash_status put(stash_storage_writer *w, item *i, const stash_array *arr
     STASH_TRY(check_usable(w, err));
     STASH_TRY(stash_check_limit(STASH_LIMIT_KEY, i->name.size, w->path, err));
     i->name.data = stash_arena_copy(i->arena, i->name.data, i->name.size);
+    /* A writer of separate files outlives a want of memory. */
+    w->key.failed = w->bytes.failed = false;
     w->key.size = 0;
     if (!i->name.data ||
         !stash_buffer_print(&w->key, "%s: \"%.*s\"", w->path, STASH_SHOW(i->name)) ||

@@ -23,6 +23,8 @@ static stash_status find_or_file(stash_catalog *catalog, stash_text name, stash_
             stash_buffer_append(targets, (const void *)part, sizeof(stash_part *));
         else
             *part = NULL;
+        /* A later read may find memory. */
+        targets->failed = false;
     }
     stash_unlock(STASH_LOCK_TARGETS);
     return status;

@@ -190,8 +190,8 @@ static stash_status set_up(stash_writer *writer, const char *path, const stash_w
     STASH_TRY(stash_io_for_paths(&writer->io, options.backend, options.backend_context,
                                  options.remote, &writer->arena, err));
     writer->io = stash_io_at(writer->io, path);
-    const char *folder = options.backend ? NULL : stash_working_folder(&writer->arena);
-    writer->path = stash_path_join(&writer->arena, folder, path);
+    const char *folder = options.backend ? "" : stash_working_folder(&writer->arena);
+    writer->path = folder ? stash_path_join(&writer->arena, folder, path) : NULL;
     if (!writer->path)
         return stash_fail_memory(err);
     STASH_TRY(choose_format(writer, &options, err));

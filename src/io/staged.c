@@ -146,6 +146,8 @@ int stash_local_make_folder(void *context, const char *path)
         return 0;
     int failure = errno;
     char *parent = failure == ENOENT ? stash_copy_string(path) : NULL;
+    if (failure == ENOENT && !parent)
+        return ENOMEM;
     char *slash = parent ? strrchr(parent, '/') : NULL;
     if (slash && slash > parent) {
         *slash = '\0';

@@ -122,7 +122,7 @@ uint64_t stash_descriptor_limit(void)
 const char *stash_working_folder(stash_arena *arena)
 {
     char folder[PATH_MAX];
-    return getcwd(folder, sizeof folder) ? stash_arena_string(arena, folder) : NULL;
+    return stash_arena_string(arena, getcwd(folder, sizeof folder) ? folder : "");
 }
 
 bool stash_name_matches(const char *pattern, const char *name)

@@ -14,7 +14,7 @@ void stash_pages_free(void *pages, size_t size);
 uint64_t stash_unique_number(void);
 /* How many files the process may have open. */
 uint64_t stash_descriptor_limit(void);
-/* NULL if it has been removed, or memory runs out. */
+/* Empty if it has been removed; NULL if memory runs out. */
 const char *stash_working_folder(stash_arena *arena);
 /* Matches one name against a pattern with *, ? and [...]. Wildcards pass over hidden names. */
 bool stash_name_matches(const char *pattern, const char *name);

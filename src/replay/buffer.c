@@ -49,8 +49,8 @@ static stash_status take_options(stash_replay *replay, const char *path,
     replay->folder.forget = forget_segment;
     STASH_TRY(stash_io_for_local_path(&replay->folder.io, options->backend,
                                       options->backend_context, path, err));
-    const char *here = options->backend ? NULL : stash_working_folder(&replay->arena);
-    replay->folder.path = stash_path_join(&replay->arena, here, path);
+    const char *here = options->backend ? "" : stash_working_folder(&replay->arena);
+    replay->folder.path = here ? stash_path_join(&replay->arena, here, path) : NULL;
     *head = replay->folder.path
                 ? stash_path_join(&replay->arena, replay->folder.path, STASH_REPLAY_HEAD)
                 : NULL;

@@ -1,6 +1,6 @@
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
-add_library(test_support OBJECT support.c fault_backend.c power_backend.c)
+add_library(test_support OBJECT support.c fault_backend.c power_backend.c server.c)
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(test_support PUBLIC _GNU_SOURCE)
 target_link_libraries(test_support PUBLIC arraystash_static ${CMOCKA_LIBRARY} m pthread)
@@ -13,7 +13,14 @@ foreach(source IN LISTS test_sources)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
-target_link_options(test_faults PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc)
+target_sources(test_allocations PRIVATE sweep.c sweep_reading.c sweep_writing.c)
+target_compile_definitions(test_allocations PRIVATE "PROJECT_FOLDER=\"${PROJECT_SOURCE_DIR}\"")
+foreach(name malloc calloc realloc free mmap pthread_create fsync fdatasync stash_arena_alloc
+             stash_arena_copy stash_arena_string stash_arena_defer)
+  target_link_options(test_allocations PRIVATE -Wl,--wrap=${name})
+endforeach()
+
+target_link_options(test_threads PRIVATE -Wl,--wrap=stash_pool_run)
 
 add_test(NAME test_table_plain COMMAND test_table)
 set_tests_properties(test_table_plain PROPERTIES

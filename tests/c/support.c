@@ -4,7 +4,7 @@
 #include <ftw.h>
 #include <unistd.h>
 
-stash_error err;
+_Thread_local stash_error err;
 
 void expect_status(stash_status found, stash_status wanted, const char *words, const char *file,
                    int line)

@@ -20,7 +20,7 @@
 #define OK(call) expect_status(call, STASH_OK, "", __FILE__, __LINE__)
 #define FAILS(status, words, call) expect_status(call, status, words, __FILE__, __LINE__)
 
-extern stash_error err;
+extern _Thread_local stash_error err;
 
 void expect_status(stash_status found, stash_status wanted, const char *words, const char *file,
                    int line);

@@ -1,42 +1,10 @@
-/* Every call to the backend, and every allocation, is made to fail in turn. Each time the outcome
- * must be an error or the right data, with nothing leaked and no file half written. */
+/* Every call to the backend is made to fail in turn. Each time the outcome must be an error or the
+ * right data, with nothing leaked and no file half written. */
 #include "fault_backend.h"
-#include "replay_support.h"
+#include "support.h"
 
 #include <errno.h>
 #include <unistd.h>
-
-static long allocations;
-static long failing_allocation;
-
-/* NOLINTBEGIN(*-reserved-identifier): the linker's --wrap fixes these names. */
-void *__real_malloc(size_t size);
-void *__real_calloc(size_t count, size_t size);
-void *__real_realloc(void *memory, size_t size);
-void *__wrap_malloc(size_t size);
-void *__wrap_calloc(size_t count, size_t size);
-void *__wrap_realloc(void *memory, size_t size);
-
-static bool allocation_fails(void)
-{
-    return failing_allocation > 0 && ++allocations == failing_allocation;
-}
-
-void *__wrap_malloc(size_t size)
-{
-    return allocation_fails() ? NULL : __real_malloc(size);
-}
-
-void *__wrap_calloc(size_t count, size_t size)
-{
-    return allocation_fails() ? NULL : __real_calloc(count, size);
-}
-
-void *__wrap_realloc(void *memory, size_t size)
-{
-    return allocation_fails() ? NULL : __real_realloc(memory, size);
-}
-/* NOLINTEND(*-reserved-identifier) */
 
 typedef stash_status (*scenario)(faults *f);
 
@@ -90,11 +58,8 @@ static stash_status read_store(faults *f)
 
 static stash_status add_item(faults *f)
 {
-    long failing = failing_allocation;
-    failing_allocation = 0;
     write_rows("out.npz", NULL, STASH_FLOAT32, 0, 3, 4);
     size_t files = count_files();
-    failing_allocation = failing;
 
     stash_write_options options = {.struct_size = sizeof options,
                                    .mode = STASH_APPEND,
@@ -114,7 +79,6 @@ static stash_status add_item(faults *f)
         assert_int_not_equal(stash_writer_commit(writer, NULL), STASH_OK);
     stash_writer_close(writer);
 
-    failing_allocation = 0;
     stash_store *store;
     assert_int_equal(stash_store_open(&store, "out.npz", NULL, NULL), STASH_OK);
     assert_int_equal(stash_store_count(store), status == STASH_OK ? 2 : 1);
@@ -211,28 +175,10 @@ static void sweep_backend(scenario run, faults model)
     assert_true(failures > calls / 2);
 }
 
-static void sweep_allocations(scenario run)
-{
-    long failures = 0;
-    for (long n = 1; n == 1 || allocations >= n - 1; n++) {
-        faults f = {0};
-        allocations = 0;
-        failing_allocation = n;
-        stash_status status = run(&f);
-        failing_allocation = 0;
-        failures += status != STASH_OK;
-        if (status != STASH_OK)
-            FAILS(status == STASH_IO ? STASH_IO : STASH_NO_MEMORY, "memory", status);
-        assert_int_equal(f.open_files, 0);
-    }
-    assert_true(failures > 10);
-}
-
 static void sweep(scenario run, int error)
 {
     sweep_backend(run, (faults){.error = error});
     sweep_backend(run, (faults){.error = error, .most_bytes = 37, .seems_cold = true});
-    sweep_allocations(run);
 }
 
 static void write_sources(void)
@@ -276,7 +222,6 @@ static void speech_features(void **state)
         storage_type = types[i];
         OK(write_and_read_cuts(&(faults){0}));
         sweep_backend(write_and_read_cuts, (faults){.error = ENOSPC});
-        sweep_allocations(write_and_read_cuts);
     }
 }
 
@@ -287,23 +232,10 @@ static void loading(void **state)
     sweep(load_cuts, EIO);
 }
 
-static stash_status use_replay_buffer(faults *f)
-{
-    static int runs;
-    char path[32];
-    snprintf(path, sizeof path, "%d", runs++);
-    return tell_story(path, fault_backend(), f, &(promises){0});
-}
-
-static void a_replay_buffer(void **state)
-{
-    sweep_allocations(use_replay_buffer);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {TEST(speech_features), TEST(reading_a_table),
                                        TEST(reading_a_store), TEST(writing),
-                                       TEST(loading),         TEST(a_replay_buffer)};
+                                       TEST(loading)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -5,113 +5,10 @@
 #include "io/aws.h"
 #include "io/network.h"
 
+#include "server.h"
 #include "support.h"
 
-#include <arpa/inet.h>
-#include <signal.h>
-#include <unistd.h>
-
 enum { ROWS = 40000, WIDTH = 16 };
-
-static struct {
-    int socket;
-    pthread_t thread;
-    char endpoint[32];
-    atomic_int failing; /* so many more get a 503 */
-    atomic_int signed_ones;
-    atomic_int version;
-} server;
-
-static void answer(FILE *peer, const char *name, size_t first, size_t last)
-{
-    int fd = fileno(peer);
-    size_t size;
-    if (access(name, F_OK) != 0) {
-        dprintf(fd, "HTTP/1.0 404 No\r\n\r\n");
-        return;
-    }
-    uint8_t *data = read_file(name, &size);
-    last = last < size ? last : size - 1;
-    dprintf(fd, "HTTP/1.0 206 Yes\r\nETag: \"%d\"\r\nContent-Range: bytes %zu-%zu/%zu\r\n\r\n",
-            server.version, first, last, size);
-    (void)send(fd, data + first, last + 1 - first, MSG_NOSIGNAL);
-    free(data);
-}
-
-static void take_request(FILE *peer)
-{
-    char method[8] = "", target[256] = "/", line[512];
-    size_t first = 0, last = 0, length = 0;
-    if (!fgets(line, sizeof line, peer) || sscanf(line, "%7s %255s", method, target) != 2)
-        return;
-    while (fgets(line, sizeof line, peer) && line[0] != '\r') {
-        if (strncmp(line, "Range: bytes=", 13) == 0) {
-            char *end;
-            first = strtoull(line + 13, &end, 10);
-            last = strtoull(end + 1, NULL, 10);
-        }
-        if (strncmp(line, "Content-Length:", 15) == 0)
-            length = strtoull(line + 15, NULL, 10);
-        server.signed_ones += strstr(line, "Credential=lent/") != NULL;
-    }
-    if (feof(peer) || ferror(peer))
-        return;
-    target[strcspn(target, "?")] = '\0';
-    const char *name = strrchr(target, '/') + 1;
-    uint8_t *body = malloc(length + 1);
-    if (fread(body, 1, length, peer) != length || server.failing-- > 0) {
-        dprintf(fileno(peer), "HTTP/1.0 503 Later\r\n\r\n");
-    } else if (strcmp(method, "PUT") == 0) {
-        write_file(name, body, length);
-        dprintf(fileno(peer), "HTTP/1.0 200 Yes\r\n\r\n");
-    } else {
-        answer(peer, name, first, last);
-    }
-    free(body);
-}
-
-static void *serve(void *unused)
-{
-    for (int fd; (fd = accept(server.socket, NULL, NULL)) >= 0;) {
-        FILE *peer = fdopen(fd, "r");
-        if (peer) {
-            take_request(peer);
-            (void)fclose(peer);
-        }
-    }
-    return NULL;
-}
-
-static int start_server(void **state)
-{
-    struct sockaddr_in address = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t size = sizeof address;
-    server.socket = socket(AF_INET, SOCK_STREAM, 0);
-    if (server.socket < 0 || bind(server.socket, (struct sockaddr *)&address, size) != 0 ||
-        listen(server.socket, 128) != 0 ||
-        getsockname(server.socket, (struct sockaddr *)&address, &size) != 0)
-        return -1;
-    (void)snprintf(server.endpoint, sizeof server.endpoint, "http://127.0.0.1:%d",
-                   ntohs(address.sin_port));
-    (void)signal(SIGPIPE, SIG_IGN);
-    /* None of the user's keys or proxies. */
-    return clearenv() || setenv("AWS_ENDPOINT_URL", server.endpoint, 1) ||
-           pthread_create(&server.thread, NULL, serve, NULL);
-}
-
-static int stop_server(void **state)
-{
-    return shutdown(server.socket, SHUT_RDWR) || pthread_join(server.thread, NULL) ||
-           close(server.socket);
-}
-
-/* Good until the next call. */
-static const char *url_of(const char *name)
-{
-    static char url[256];
-    (void)snprintf(url, sizeof url, "%s/%s", server.endpoint, name);
-    return url;
-}
 
 static void reads_rows_of_each_kind_of_file(void **state)
 {
@@ -265,11 +162,20 @@ static void knows_the_metadata_addresses(void **state)
 
 static void hides_secrets_in_messages(void **state)
 {
-    char message[] = "https://u:p@h/a@b?sig=1: no (in \"http://h?x=y@z\"); s3://b/?.npy, "
-                     "ftp://u:p@h/x and az://c@a/x; ://?";
-    stash_url_hide_secrets_in(message);
-    assert_string_equal(message, "https://h/a@b: no (in \"http://h\"); s3://b/?.npy, "
-                                 "ftp://h/x and az://c@a/x; ://?");
+    static const char *const cases[][2] = {
+        {"https://u:p@h/a@b?sig=1: no (in \"http://h?x=y@z\")",
+         "https://h/a@b: no (in \"http://h\")"},
+        {"s3://b/?.npy, ftp://u:p@h/x and az://c@a/x; ://?",
+         "s3://b/?.npy, ftp://h/x and az://c@a/x; ://?"},
+        {"http://h/x?sig=a b: no", "http://h/x: no"},
+        {"http://u:a /b@h/x: no", "http://h/x: no"},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        char message[128];
+        (void)snprintf(message, sizeof message, "%s", cases[i][0]);
+        stash_url_hide_secrets_in(message);
+        assert_string_equal(message, cases[i][1]);
+    }
 }
 
 int main(void)
