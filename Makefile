@@ -3,17 +3,21 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check
-CMAKE := PATH="$(BIN):$$PATH" cmake
-C_FILES = $(wildcard include/*.h src/*/*.[ch] cli/*.[ch] python/native/*.[ch] tests/c/*.[ch] examples/c/*.c)
+IN_VENV := PATH="$(BIN):$$PATH"
+CMAKE := $(IN_VENV) cmake
+APT := PYTHON="$(PYTHON)" sh tools/system-packages.sh
+C_FILES = $(wildcard include/*.h src/*/*.[ch] cli/*.[ch] python/native/*.[ch] tests/*/*.[ch] \
+	examples/c/*.[ch])
 PACKAGE_FILES = $(filter-out tests/% examples/%,$(C_FILES)) CMakeLists.txt pyproject.toml \
 	$(wildcard cmake/*) $(shell find python/arraystash -name '*.py' -o -name '*.pyi')
 
-.PHONY: demo test test-c test-python lint format bench system servers clean
+.PHONY: demo test test-c test-python test-threads test-arm set-up lint format bench fuzz soak \
+	coverage wheel system servers arm-tools clean
 
 demo: .venv/package.done
 	$(BIN)/python examples/demo.py $(if $(DATA),"$$DATA") $(ARGS)
 
-test: test-c test-python
+test: test-c test-python test-threads test-arm
 
 test-c: .venv/base.done
 	$(CMAKE) -S . -B build/sanitized -G Ninja -DCMAKE_BUILD_TYPE=RelWithDebInfo -DSTASH_TESTS=ON \
@@ -22,7 +26,16 @@ test-c: .venv/base.done
 	$(BIN)/ctest --test-dir build/sanitized --output-on-failure --no-tests=error -j 2
 
 test-python: .venv/package.done .venv/extra-test.done servers
-	PATH="$(BIN):$$PATH" pytest
+	$(IN_VENV) sh tools/test-python.sh
+
+test-threads: .venv/base.done
+	sh tools/test-threads.sh
+
+test-arm: arm-tools
+	sh tools/test-arm.sh
+
+# All that test and lint install, so that the two can then run side by side.
+set-up: .venv/package.done .venv/extra-test.done .venv/extra-lint.done servers arm-tools
 
 lint: .venv/package.done .venv/extra-lint.done
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
@@ -42,14 +55,30 @@ format: .venv/extra-lint.done
 	$(BIN)/ruff format
 
 bench: .venv/package.done .venv/extra-bench.done servers
-	@PYTHON="$(PYTHON)" sh tools/system-packages.sh espeak-ng fio
+	@$(APT) espeak-ng fio
 	$(BIN)/python -m bench $(ARGS)
+
+fuzz: .venv/base.done
+	@$(APT) clang libclang-rt-dev llvm
+	$(IN_VENV) sh tools/fuzz.sh $(ARGS)
+
+soak: .venv/package.done
+	$(BIN)/python tests/soak.py $(ARGS)
+
+coverage: .venv/package.done .venv/extra-test.done servers
+	sh tools/coverage.sh
+
+wheel: .venv/extra-wheel.done servers
+	$(IN_VENV) sh tools/wheel.sh
 
 clean:
 	rm -rf build dist .venv
 
 system:
-	@PYTHON="$(PYTHON)" sh tools/system-packages.sh
+	@$(APT)
+
+arm-tools: | system
+	@[ "$$(uname -m)" = aarch64 ] || $(APT) gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
 
 servers: .venv/base.done
 	@sh tools/servers.sh
@@ -60,7 +89,7 @@ servers: .venv/base.done
 	@touch $@
 
 .venv/package.done: .venv/base.done $(PACKAGE_FILES)
-	PATH="$(BIN):$$PATH" $(PIP) --no-build-isolation --config-settings=build-dir=build/package \
+	$(IN_VENV) $(PIP) --no-build-isolation --config-settings=build-dir=build/package \
 		--config-settings=cmake.define.STASH_REQUIRE_ALL=ON .
 	@touch $@
 

@@ -1,4 +1,4 @@
-"""Three shuffled epochs over 200 files and a million items, by 4 forked workers with 64 descriptors.
+"""Three shuffled epochs over 200 files and a million items: 4 forked workers, 64 descriptors.
 
 It fails unless every item is right and comes once an epoch, and unless each worker's private memory
 and descriptors stay flat after the first epoch.
@@ -132,7 +132,9 @@ def main():
     print(f"{EPOCHS} epochs of {items} items in {FILES} files: {time.perf_counter() - start:.0f} s")
     print("At most, in each epoch:")
     for rank, (memory, descriptors) in enumerate(peaks.transpose(0, 2, 1)):
-        print(f"  worker {rank}: private MiB {np.round(memory / 2**20, 1)}, descriptors {descriptors}")
+        print(
+            f"  worker {rank}: private MiB {np.round(memory / 2**20, 1)}, descriptors {descriptors}"
+        )
     memory, descriptors = (peaks[:, 1:] - peaks[:, :1]).max(axis=(0, 1))
     print(f"Growth after the first: {memory / 2**20:.2f} MiB and {descriptors} descriptors")
     if memory > MEMORY_SLACK or descriptors > DESCRIPTOR_SLACK:

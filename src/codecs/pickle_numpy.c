@@ -29,7 +29,7 @@ static stash_status find_field(pickle_reader *r, const pickle_cell *fields, stas
                                size_t *place, const pickle_cell **field)
 {
     size_t count = fields->tag == TAG_DICT ? fields->node->count : 0;
-    for (size_t tried = 0; tried < count; tried += 2, *place = (*place + 2) % count) {
+    for (size_t passed = 0; passed < count; passed += 2, *place = (*place + 2) % count) {
         STASH_TRY(stash_pickle_spend(r, sizeof *fields + name.size));
         *field = &fields->node->items[*place + 1];
         if (stash_text_equal(pickle_text(*field - 1), name))
@@ -91,7 +91,7 @@ static stash_status describe(pickle_reader *r, const pickle_cell *dtype, stash_b
         stash_buffer_print(descr, "[");
         for (size_t i = 0, place = 0; i < names->size; i++) {
             stash_text name = pickle_text(&names->cells[i]);
-            const pickle_cell *field;
+            const pickle_cell *field = NULL;
             STASH_TRY(find_field(r, pickle_at(state, STATE_FIELDS), name, &place, &field));
             STASH_TRY(describe_field(r, name, field, descr, &end, depth));
         }

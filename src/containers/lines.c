@@ -126,7 +126,8 @@ static stash_status split(splitter *s, stash_buffer *text, bool is_over, stash_e
     if (!s->is_decided) {
         stash_text rest = stash_text_skip_bom((stash_text){start, text->size});
         size_t blank = stash_min(s->scanned, rest.size);
-        stash_text first = stash_text_skip_space((stash_text){rest.data + blank, rest.size - blank});
+        stash_text first =
+            stash_text_skip_space((stash_text){rest.data + blank, rest.size - blank});
         s->is_decided = first.size >= 3 || is_over;
         s->scanned = s->is_decided ? 0 : rest.size - first.size;
         if (!s->is_decided)

@@ -92,7 +92,8 @@ static stash_status locate_texts(const stash_part *part, stash_locator *locator,
     /* Elements that were never written, or are compressed, take memory but no room in the file. */
     uint64_t unbacked = count - stash_min(count, part->file->size / STASH_HDF5_RUN_SIZE);
     STASH_TRY(stash_check_limit(STASH_LIMIT_HEADER,
-                                stash_min(unbacked, INT64_MAX / sizeof(stash_value)) * sizeof(stash_value),
+                                stash_min(unbacked, INT64_MAX / sizeof(stash_value)) *
+                                    sizeof(stash_value),
                                 part->file->path, err));
     stash_value *texts = stash_arena_alloc(locator->arena, count, sizeof *texts);
     if (!texts)

@@ -15,7 +15,7 @@ typedef struct config {
 
 typedef struct reader {
     stash_part *part;
-    stash_buffer key; /* of the entry being read, for its item and for messages */
+    stash_buffer key;   /* of the entry being read, for its item and for messages */
     uint64_t spelt_out; /* the bytes of the keys and paths so far, each of which repeats some */
     stash_error *err;
 } reader;

@@ -1,4 +1,5 @@
-/* A small web and S3 server of the working folder, on the loopback address. It does not allocate. */
+/* A small web and S3 server of the working folder, on the loopback address. It does not allocate.
+ */
 #ifndef STASH_TEST_SERVER_H
 #define STASH_TEST_SERVER_H
 

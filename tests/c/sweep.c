@@ -129,7 +129,8 @@ void demand(bool holds, const char *otherwise)
                 stays_out ? " and the rest" : "");
     print_callers();
     print_error("; the last error was: %s\n", err.message);
-    if (!go_on) fail();
+    if (!go_on)
+        fail();
 }
 
 static char *place_of(const char *call)
@@ -262,7 +263,8 @@ void see_value(stash_value *value)
 uint64_t digest_of(const char *path)
 {
     stash_store *store;
-    stash_open_options options = {sizeof options, .threads = 1, .raw_dtype = strstr(path, ".raw") ? "float32" : NULL};
+    stash_open_options options = {sizeof options, .threads = 1,
+                                  .raw_dtype = strstr(path, ".raw") ? "float32" : NULL};
     stash_status status = stash_store_open(&store, path, &options, NULL);
     if (status != STASH_OK)
         return status != STASH_NOT_FOUND;
@@ -315,7 +317,8 @@ static void sweep_as(const char *name, scenario play, const void *context, bool 
     for (long n = 1; run_failing(play, context, n, fails_rest); n += !fails_rest) {
         demand(run.is_cut_short || run.seen == right, "the result is another");
         demand(keeps_memory || live_blocks <= blocks, "memory was leaked");
-        if (live_blocks > blocks) blocks = live_blocks; // GO_ON
+        if (live_blocks > blocks)
+            blocks = live_blocks; // GO_ON
         fails_rest = !fails_rest && run.asked_again;
     }
     demand(run.seen == right, "the result is another, though nothing failed");

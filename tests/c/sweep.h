@@ -28,7 +28,9 @@ void sweep_keeping(const char *name, scenario run, const void *context);
 /* For a handle that running out of memory may end. If it takes the call again, it must be sound. */
 #define RESUMED(call) (TRIED(call) || (ran_out() && resumed(call)))
 /* As RETRIED, for the calls that give false or NULL if memory runs out. */
-#define MADE(call) demand((begin_call(#call), end_call(status_of((call)), false)) || repeated(status_of((call))), "nothing was made")
+#define MADE(call)                                                                                 \
+    demand((begin_call(#call), end_call(status_of((call)), false)) || repeated(status_of((call))), \
+           "nothing was made")
 /* For the calls that cannot fail. */
 #define DONE(call) (begin_call(#call), call, (void)end_call(STASH_OK, true))
 /* For a call that a callback makes, during one of the above. */

@@ -136,8 +136,8 @@ static void look_up(const stash_store *store, const stash_read_options *options)
     SURELY(stash_store_select(&selection, store, (int64_t[]){-1}, 1, &err));
     SURELY(stash_store_key(selection, 0, key, sizeof key, &size, &err));
     SURELY(stash_store_index(selection, key, size, found, &err));
-    SURELY(stash_store_index_many(store, (const char *[]){key, key},
-                                               (size_t[]){size, size}, 2, found, &err));
+    SURELY(stash_store_index_many(store, (const char *[]){key, key}, (size_t[]){size, size}, 2,
+                                  found, &err));
     see(found, sizeof found);
     if (RETRIED(stash_store_get(selection, key, size, options, &item, &err)))
         see_value(item);
@@ -294,23 +294,24 @@ void sources_of_every_kind_are_read(void **state)
         reading r = reading_of(paths[i / 2], NULL);
         size_t size;
         uint8_t *bytes = read_file(r.source.path, &size);
-        r.source = i % 2 ? (stash_source){sizeof r.source, r.source.path, bytes, .size = size}
-                         : (stash_source){sizeof r.source, r.source.path, NULL, read_bytes, bytes,
-                                          size};
+        r.source =
+            i % 2 ? (stash_source){sizeof r.source, r.source.path, bytes, .size = size}
+                  : (stash_source){sizeof r.source, r.source.path, NULL, read_bytes, bytes, size};
         sweep(r.source.path, open_store, &r);
         sweep_store(r, read_items);
         sweep_table(r, take_rows);
         free(bytes);
     }
-    const char *const sets[] = {"[nz]*.stash", "*.npz", "**/m-*.safetensors", "sharded", "classic",
-                                "rows.f*",     ".",     "missing.npy",        "../replay-v1"};
+    const char *const sets[] = {"[nz]*.stash", "*.npz",       "**/m-*.safetensors",
+                                "sharded",     "classic",     "rows.f*",
+                                ".",           "missing.npy", "../replay-v1"};
     for (size_t i = 0; i < COUNT(sets); i++) {
         reading r = reading_of(sets[i], NULL);
         r.opening.key = i < 2 ? "a" : NULL;
         sweep_table(r, walk_afresh);
     }
-    const sample keyed[] = {{"records.stash", "mel"}, {"rows.f*"}, {"classic"}, {"stored.npz"},
-                            {"arrays.json"},          {"none.stash"}};
+    const sample keyed[] = {{"records.stash", "mel"}, {"rows.f*"},     {"classic"},
+                            {"stored.npz"},           {"arrays.json"}, {"none.stash"}};
     for (const sample *s = keyed; s < keyed + COUNT(keyed); s++) {
         sweep_store(reading_of(s->path, s->field), look_up);
         sweep_store(reading_of(s->path, s->field), scan_afresh);
@@ -373,9 +374,9 @@ static void read_from_s3(const void *path)
 
 void urls_are_read(void **state)
 {
-    const sample far[] = {{"deflated.npz"},  {"sharded"},         {"grid.stash"},
-                          {"classic", "mel"}, {"cuts.jsonl.gz"},  {"shar"},
-                          {"datasets.h5"},   {"ivf.yaml"},        {"records.stash", "mel"}};
+    const sample far[] = {{"deflated.npz"},   {"sharded"},       {"grid.stash"},
+                          {"classic", "mel"}, {"cuts.jsonl.gz"}, {"shar"},
+                          {"datasets.h5"},    {"ivf.yaml"},      {"records.stash", "mel"}};
     assert_int_equal(chdir(fixture("")), 0);
     for (const sample *s = far; s < far + COUNT(far); s++) {
         char url[64];
@@ -411,15 +412,15 @@ static void load_records(const void *context)
     size_t count;
     OK(stash_store_open(&store, r->source.path, &r->opening, &err));
     stash_sampler_options sampling = {sizeof sampling, .max_frames = 20};
-    SURELY(stash_sampler_open(&sampler, stash_store_count(store),
-                                           (int64_t[]){6, 7, 8, 8, 8}, &sampling, &err));
+    SURELY(stash_sampler_open(&sampler, stash_store_count(store), (int64_t[]){6, 7, 8, 8, 8},
+                              &sampling, &err));
     stash_sampler_start(sampler, 1, 2, &start);
     SURELY(stash_sampler_summarize(sampler, &start, &summary, &err));
     SURELY(stash_sampler_next(sampler, &start, ids, &count, &err));
     see(ids, count * sizeof *ids);
     stash_loader_field field = {sizeof field, r->options.field, STASH_FLOAT16, &(double){1}, 4};
-    stash_loader_options options = {sizeof options, sampler, NULL, &field, 1, true,
-                                    .stays_on_caller = r->opening.threads == 1};
+    stash_loader_options options = {
+        sizeof options, sampler, NULL, &field, 1, true, .stays_on_caller = r->opening.threads == 1};
     SURELY(stash_store_loader(&loader, store, &options, &err));
     pass_over(loader);
     stash_sampler_close(sampler);
@@ -454,7 +455,8 @@ void batches_are_loaded(void **state)
 static void verify(const void *context)
 {
     const reading *r = context;
-    stash_verify_options options = {sizeof options, .rebuilds_index = strcmp(r->source.path, "lost") == 0};
+    stash_verify_options options = {sizeof options,
+                                    .rebuilds_index = strcmp(r->source.path, "lost") == 0};
     stash_value *report;
     (void)unlink("lost.idx");
     SURELY(stash_verify(&r->source, 1, &r->opening, &options, &report, &err));

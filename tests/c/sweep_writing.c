@@ -45,8 +45,8 @@ static stash_value *make_dict(bool is_metadata)
     const char *const texts[] = {"text", "a", "mel", NULL, "more"};
     for (size_t i = 0; i < (is_metadata ? 2 : COUNT(texts)); i++)
         if (texts[i])
-            MADE(stash_value_set_string(root, stash_value_slot(root, i),
-                                                                texts[i], strlen(texts[i])));
+            MADE(stash_value_set_string(root, stash_value_slot(root, i), texts[i],
+                                        strlen(texts[i])));
     if (is_metadata)
         return root;
     stash_value *set = stash_value_slot(root, 5);
@@ -59,15 +59,14 @@ static stash_value *make_dict(bool is_metadata)
 
 static stash_write_options options_of(const writing *w)
 {
-    return (stash_write_options){
-        sizeof(stash_write_options),
-        w->mode,
-        .codec = w->codec,
-        .threads = 1,
-        .max_error = w->codec && strcmp(w->codec, "grid") == 0 ? 0.25 : 0,
-        .max_shard_size = w->max_shard_size,
-        .checksums = w->max_shard_size > 0,
-        .remote = w->remote};
+    return (stash_write_options){sizeof(stash_write_options),
+                                 w->mode,
+                                 .codec = w->codec,
+                                 .threads = 1,
+                                 .max_error = w->codec && strcmp(w->codec, "grid") == 0 ? 0.25 : 0,
+                                 .max_shard_size = w->max_shard_size,
+                                 .checksums = w->max_shard_size > 0,
+                                 .remote = w->remote};
 }
 
 static const char *opened_as(const writing *w)
@@ -323,7 +322,7 @@ static void store_features(const void *type)
         stash_storage_writer *writer;
         bool is_stored = TRIED(stash_storage_writer_open(&writer, type, "x", &options, &err)) &&
                          RESUMED(stash_storage_writer_put(writer, name, 1, &rows, &address.key,
-                                                        &address.key_size, &err)) &&
+                                                          &address.key_size, &err)) &&
                          RESUMED(stash_storage_writer_sync(writer, &err));
         demand(is_stored || ran_out(), "it was refused");
         address.path = is_stored ? stash_storage_writer_path(writer) : NULL;
@@ -340,8 +339,8 @@ static void keep_in_memory(const void *unused)
     stash_array rows = some_rows();
     stash_array blob;
     SURELY(stash_lilcom_encode(&rows, -5, true, &blob, &err));
-    read_address(&(stash_address){sizeof(stash_address), "memory_lilcom", NULL, blob.data,
-                                  blob.bytes});
+    read_address(
+        &(stash_address){sizeof(stash_address), "memory_lilcom", NULL, blob.data, blob.bytes});
     stash_array_release(&blob);
 }
 
@@ -401,8 +400,8 @@ static void draw(stash_replay *replay, uint64_t window, bool prioritized)
 static void use_replay_buffer(const void *unused)
 {
     const stash_column column = {"serial", {.dtype = STASH_FLOAT64}};
-    stash_replay_options options = {sizeof options, &(uint64_t){1}, .threads = 1, .capacity = 16,
-                                    .segment_rows = 8, .may_exist = true};
+    stash_replay_options options = {sizeof options, &(uint64_t){1},    .threads = 1,
+                                    .capacity = 16, .segment_rows = 8, .may_exist = true};
     stash_replay *creator;
     stash_replay *reader;
     empty_folder();

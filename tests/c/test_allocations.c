@@ -3,8 +3,7 @@
 #include "sweep.h"
 
 /* An export that is not here must be in a scenario. */
-static const char never_allocating[] =
-    " ";
+static const char never_allocating[] = " ";
 
 static void no_export_is_forgotten(void **state)
 {
@@ -37,7 +36,8 @@ int main(int count, char **arguments)
 {
     const struct CMUnitTest tests[] = {TEST(every_format_is_read),
                                        TEST(sources_of_every_kind_are_read),
-                                       TEST(an_outside_format_is_read), TEST(urls_are_read),
+                                       TEST(an_outside_format_is_read),
+                                       TEST(urls_are_read),
                                        TEST(batches_are_loaded),
                                        TEST(stores_are_verified_and_compared),
                                        TEST(every_format_is_written),

@@ -235,7 +235,6 @@ static void loading(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {TEST(speech_features), TEST(reading_a_table),
-                                       TEST(reading_a_store), TEST(writing),
-                                       TEST(loading)};
+                                       TEST(reading_a_store), TEST(writing), TEST(loading)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -118,10 +118,11 @@ static void *read_table(void *table)
     int64_t ids[3000];
     stash_array rows = {0};
     stash_array run = {0};
-    bool is_right = stash_table_sample(table, COUNT(ids), (uint64_t)BUMP(seeds), true, ids, NULL) == 0 &&
-                    stash_table_take(table, ids, COUNT(ids), NULL, &rows, NULL) == STASH_OK &&
-                    stash_table_read(table, 7, STASH_END, NULL, &run, NULL) == STASH_OK &&
-                    holds_rows(&rows, ids, 0) && holds_rows(&run, NULL, 7);
+    bool is_right =
+        stash_table_sample(table, COUNT(ids), (uint64_t)BUMP(seeds), true, ids, NULL) == 0 &&
+        stash_table_take(table, ids, COUNT(ids), NULL, &rows, NULL) == STASH_OK &&
+        stash_table_read(table, 7, STASH_END, NULL, &run, NULL) == STASH_OK &&
+        holds_rows(&rows, ids, 0) && holds_rows(&run, NULL, 7);
     stash_array_release(&rows);
     stash_array_release(&run);
     return is_right ? table : NULL;
@@ -130,8 +131,8 @@ static void *read_table(void *table)
 /* Each is read first by all the threads at once, so that they race for what is set up on demand. */
 static void threads_share_a_table(void **state)
 {
-    const char *const kinds[][2] = {{"npy"},           {"npz"}, {"npz", "deflate"}, {"stash"},
-                                    {"stash", "zstd"}, {"ark"}, {"h5"}};
+    const char *const kinds[][2] = {
+        {"npy"}, {"npz"}, {"npz", "deflate"}, {"stash"}, {"stash", "zstd"}, {"ark"}, {"h5"}};
     for (size_t i = 0; i < COUNT(kinds); i++) {
         char path[32];
         for (uint64_t shard = 0; shard < 2; shard++) {
@@ -231,9 +232,9 @@ static stash_store *open_cuts(const char *type)
 
 static void threads_share_a_store(void **state)
 {
-    stash_store *stores[] = {open_items("x.stash", 0),    open_items("grid.stash", 0.25),
-                             open_items("x.data", 0),     open_items("x.safetensors", 0),
-                             open_items("x.npz", 0),      open_cuts("lilcom_chunky"),
+    stash_store *stores[] = {open_items("x.stash", 0),        open_items("grid.stash", 0.25),
+                             open_items("x.data", 0),         open_items("x.safetensors", 0),
+                             open_items("x.npz", 0),          open_cuts("lilcom_chunky"),
                              open_cuts("chunked_lilcom_hdf5")};
     for (size_t i = 0; i < COUNT(stores); i++) {
         helped_tasks = 0;
@@ -259,10 +260,10 @@ static void merging_and_converting_use_the_pool(void **state)
     stash_store_close(store);
     OK(stash_store_open(&store, "merged.stash", &opening, &err));
     writing.codec = "deflate";
-    OK(stash_convert(store, "half.npz",
-                     &(stash_convert_options){sizeof(stash_convert_options), &writing,
-                                              STASH_FLOAT16},
-                     &report, &err));
+    OK(stash_convert(
+        store, "half.npz",
+        &(stash_convert_options){sizeof(stash_convert_options), &writing, STASH_FLOAT16}, &report,
+        &err));
     expect_helped("converting");
     stash_value_free(report);
     stash_store_close(store);
@@ -292,11 +293,10 @@ static void *load(void *context)
         is_right = stash_store_loader(&loader, f->store, &options, NULL) == STASH_OK;
         for (size_t step = 0; is_right && step < (pass == 0 ? ITEMS / 8 : pass - 1); step++) {
             stash_value *batch;
-            is_right =
-                stash_loader_next(loader, &batch, NULL) == STASH_OK && batch &&
-                holds_items(
-                    stash_value_array(stash_value_find(stash_value_find(batch, "fields"), "data")),
-                    stash_value_array(stash_value_find(batch, "ids"))->data, 1);
+            is_right = stash_loader_next(loader, &batch, NULL) == STASH_OK && batch &&
+                       holds_items(stash_value_array(
+                                       stash_value_find(stash_value_find(batch, "fields"), "data")),
+                                   stash_value_array(stash_value_find(batch, "ids"))->data, 1);
             stash_value_free(batch);
         }
         stash_loader_close(loader);

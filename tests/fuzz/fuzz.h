@@ -58,7 +58,8 @@ extern const stash_backend fuzz_backend;
 
 /* (reading.c) */
 void fuzz_require(bool holds, const char *what);
-/* Whether a call succeeded. A failure must be worded, and no input this small may exhaust memory. */
+/* Whether a call succeeded. A failure must be worded, and no input this small may exhaust memory.
+ */
 bool fuzz_passed(stash_status status, const stash_error *err);
 /* Reads every byte of it, for ASan to see. */
 void fuzz_touch(const void *data, size_t size);

@@ -187,7 +187,12 @@ def safetensors_seeds():
         "none": {"dtype": "F8_E5M2", "shape": [0, 3], "data_offsets": [7, 7]},
     }
     for name, flags in [("nibbles", 0), ("packed", PACKS_FLOAT4)]:
-        seed("safetensors", name, helpers.safetensors_bytes(json.dumps(header).ljust(320), b"1234567"), flags)
+        seed(
+            "safetensors",
+            name,
+            helpers.safetensors_bytes(json.dumps(header).ljust(320), b"1234567"),
+            flags,
+        )
 
 
 def pickle_seeds():
@@ -251,7 +256,13 @@ def cut(name, features, **more):
     times = {"start": 0.01, "duration": 0.04}
     said = [{"id": "s", **times, "text": "é"}]
     features = features | {"start": 0, "frame_shift": 0.01, "sampling_rate": 800}
-    return {"id": name, **times, "supervisions": said, "features": features, "type": "MonoCut"} | more
+    return {
+        "id": name,
+        **times,
+        "supervisions": said,
+        "features": features,
+        "type": "MonoCut",
+    } | more
 
 
 def manifest_seeds():

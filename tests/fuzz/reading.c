@@ -65,13 +65,14 @@ static void compare_part(const stash_store *store, int64_t position,
     stash_error err;
     stash_array part;
     uint64_t rows = whole->rank > 0 ? whole->shape[0] : 0;
-    if (rows < 3 || !fuzz_passed(stash_store_read(store, position, (int64_t)rows / 2, -1, options,
-                                                  &part, &err),
-                                 &err))
+    if (rows < 3 ||
+        !fuzz_passed(stash_store_read(store, position, (int64_t)rows / 2, -1, options, &part, &err),
+                     &err))
         return;
     size_t row_size = whole->bytes / rows;
     fuzz_require(part.bytes == (rows - 1 - rows / 2) * row_size &&
-                     memcmp(part.data, (uint8_t *)whole->data + rows / 2 * row_size, part.bytes) == 0,
+                     memcmp(part.data, (uint8_t *)whole->data + rows / 2 * row_size, part.bytes) ==
+                         0,
                  "some rows to be as they are in the whole array");
     stash_array_release(&part);
 }
@@ -89,7 +90,8 @@ static void read_array(fuzz_input *input, const stash_store *store, int64_t posi
         return;
     stash_read_options options = {sizeof options, .field = field};
     stash_array array;
-    if (fuzz_passed(stash_store_read(store, position, 0, STASH_END, &options, &array, &err), &err)) {
+    if (fuzz_passed(stash_store_read(store, position, 0, STASH_END, &options, &array, &err),
+                    &err)) {
         compare_part(store, position, &options, &array);
         take(input, STASH_OK, &array, &err);
     }
@@ -124,7 +126,8 @@ static bool read_item(fuzz_input *input, const stash_store *store, int64_t posit
     for (size_t i = 0; i < 3 && stash_value_key_at(item, i); i++)
         read_array(input, store, position, stash_value_text(stash_value_key_at(item, i), NULL));
     stash_value_free(item);
-    if (is_small && fuzz_passed(stash_store_read_many(store, &position, 1, NULL, &item, &err), &err)) {
+    if (is_small &&
+        fuzz_passed(stash_store_read_many(store, &position, 1, NULL, &item, &err), &err)) {
         weigh(item);
         stash_value_free(item);
         input->successes++;
@@ -158,7 +161,8 @@ static void read_table(fuzz_input *input, const stash_table *table)
     stash_array array;
     stash_read_options options = {sizeof options, STASH_FLOAT32, STASH_NORMALIZE_L2};
     take(input, stash_table_read(table, -4, STASH_END, NULL, &array, &err), &array, &err);
-    take(input, stash_table_take(table, (int64_t[]){rows - 1, 0, rows / 2}, 3, &options, &array, &err),
+    take(input,
+         stash_table_take(table, (int64_t[]){rows - 1, 0, rows / 2}, 3, &options, &array, &err),
          &array, &err);
 }
 
@@ -166,17 +170,17 @@ void fuzz_read(fuzz_input *input)
 {
     uint8_t flags = input->flags;
     const char *path = flags & FUZZ_OPENS_FOLDER ? FUZZ_FOLDER : input->files[0].path;
-    stash_open_options options = {
-        sizeof options,
-        .threads = 1,
-        .io = flags & FUZZ_NEVER_MAPS ? STASH_IO_READ : STASH_IO_AUTO,
-        .root = FUZZ_FOLDER,
-        .raw_dtype = flags & FUZZ_HAS_RAW_DTYPE ? "float16" : NULL,
-        .packed_float4 = flags & FUZZ_PACKS_FLOAT4,
-        .backend = &fuzz_backend,
-        .backend_context = input,
-        .lilcom = flags & FUZZ_FUSES_LILCOM ? STASH_LILCOM_FUSED : STASH_LILCOM_AUTO,
-        .salvages = flags & FUZZ_SALVAGES};
+    stash_open_options options = {sizeof options,
+                                  .threads = 1,
+                                  .io = flags & FUZZ_NEVER_MAPS ? STASH_IO_READ : STASH_IO_AUTO,
+                                  .root = FUZZ_FOLDER,
+                                  .raw_dtype = flags & FUZZ_HAS_RAW_DTYPE ? "float16" : NULL,
+                                  .packed_float4 = flags & FUZZ_PACKS_FLOAT4,
+                                  .backend = &fuzz_backend,
+                                  .backend_context = input,
+                                  .lilcom = flags & FUZZ_FUSES_LILCOM ? STASH_LILCOM_FUSED
+                                                                      : STASH_LILCOM_AUTO,
+                                  .salvages = flags & FUZZ_SALVAGES};
     stash_error err;
     stash_store *store;
     stash_table *table;

@@ -21,8 +21,8 @@ static int receive(stash_reply *reply, const fuzz_file *file)
     const char *at = (const char *)file->data;
     const char *end = at + file->size;
     stash_reply_reset(reply);
-    for (const char *stop;
-         !reply->has_all_headers && (stop = memchr(at, '\n', (size_t)(end - at))); at = stop + 1)
+    for (const char *stop; !reply->has_all_headers && (stop = memchr(at, '\n', (size_t)(end - at)));
+         at = stop + 1)
         stash_reply_take_header(reply, (stash_text){at, (size_t)(stop - at) + 1});
     for (size_t size; at < end; at += size) {
         size = stash_min((size_t)(end - at), 1 + replies->flags);
@@ -32,7 +32,9 @@ static int receive(stash_reply *reply, const fuzz_file *file)
     fuzz_require(reply->got <= reply->size, "no more bytes than were asked for");
     if (reply->failure || !stash_reply_end(reply) || reply->failure)
         return EIO;
-    return reply->status == 404 ? ENOENT : reply->status / 100 == 2 || reply->status == 416 ? 0 : EIO;
+    return reply->status == 404                               ? ENOENT
+           : reply->status / 100 == 2 || reply->status == 416 ? 0
+                                                              : EIO;
 }
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */

@@ -50,14 +50,16 @@ static void sample(fuzz_input *input, stash_replay *replay, uint64_t window, boo
     int64_t ids[DRAWS];
     float weights[DRAWS];
     if (count > MOST_COLUMNS || row_size > FUZZ_MOST_BYTES ||
-        !fuzz_passed(stash_replay_sample(replay, DRAWS, &options, arrays, ids, weights, &err), &err))
+        !fuzz_passed(stash_replay_sample(replay, DRAWS, &options, arrays, ids, weights, &err),
+                     &err))
         return;
     for (size_t i = 0; i < count; i++) {
         fuzz_touch(arrays[i].data, arrays[i].bytes);
         stash_array_release(&arrays[i]);
     }
     input->successes++;
-    fuzz_passed(stash_replay_update_priorities(replay, ids, (double[]){0, 1, 9}, DRAWS, &err), &err);
+    fuzz_passed(stash_replay_update_priorities(replay, ids, (double[]){0, 1, 9}, DRAWS, &err),
+                &err);
 }
 
 static void fuzz_replay(fuzz_input *input)
@@ -67,7 +69,8 @@ static void fuzz_replay(fuzz_input *input)
     stash_replay_options options = {sizeof options,
                                     .seed = &(uint64_t){1},
                                     .threads = 1,
-                                    .io = input->flags & FUZZ_NEVER_MAPS ? STASH_IO_READ : STASH_IO_AUTO,
+                                    .io = input->flags & FUZZ_NEVER_MAPS ? STASH_IO_READ
+                                                                         : STASH_IO_AUTO,
                                     .backend = &fuzz_backend,
                                     .backend_context = input};
     fuzz_read(input);

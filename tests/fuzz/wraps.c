@@ -11,7 +11,7 @@
 /* Exported, since the linker also wraps what shared libraries ask of zlib. */
 #define WRAP(type, name, ...)                                                                      \
     type __real_##name(__VA_ARGS__);                                                               \
-    STASH_API type __wrap_##name(__VA_ARGS__);                                                               \
+    STASH_API type __wrap_##name(__VA_ARGS__);                                                     \
     type __wrap_##name(__VA_ARGS__)
 
 /* Every checksum comes out as this, which the seeds hold too, so a mutation passes its check. */

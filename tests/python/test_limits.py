@@ -94,7 +94,9 @@ def deflated(start, filler, mebibytes):
 
 def gzip_bomb(start, filler, mebibytes):
     size = (len(start) + mebibytes * MIB) % 2**32
-    return gzip.compress(b"")[:10] + deflated(start, filler, mebibytes) + struct.pack("<II", 0, size)
+    return (
+        gzip.compress(b"")[:10] + deflated(start, filler, mebibytes) + struct.pack("<II", 0, size)
+    )
 
 
 def zipped(members, **lies):
@@ -233,7 +235,9 @@ def doubled(leaf):
 
 
 def storage_id(count):
-    return b"(" + text("storage") + b"ctorch\nFloatStorage\n" + text("0") + b"N" + body(count) + b"tQ"
+    return (
+        b"(" + text("storage") + b"ctorch\nFloatStorage\n" + text("0") + b"N" + body(count) + b"tQ"
+    )
 
 
 def tensor(storage, shape=(1,), flags=None):
@@ -242,7 +246,12 @@ def tensor(storage, shape=(1,), flags=None):
 
 
 def storage(count=1, ballast=b""):
-    parts = [opcodes(ballast, b"N"), *[opcodes(b"N")] * 2, opcodes(storage_id(count)), opcodes(b"N")]
+    parts = [
+        opcodes(ballast, b"N"),
+        *[opcodes(b"N")] * 2,
+        opcodes(storage_id(count)),
+        opcodes(b"N"),
+    ]
     content = b"".join(parts) + struct.pack("<Q", count) + bytes(4 * count)
     return b"ctorch.storage\n_load_from_bytes\n" + blob(content) + b"\x85R"
 
@@ -277,7 +286,9 @@ def ivf(name, root, files):
 
 def cases(**makers):
     """By file name, with _ for the dot; what comes before it only tells cases apart."""
-    listed = [pytest.param(".".join(name.split("_")), make, id=name) for name, make in makers.items()]
+    listed = [
+        pytest.param(".".join(name.split("_")), make, id=name) for name, make in makers.items()
+    ]
     return pytest.mark.parametrize(("name", "make"), listed)
 
 
@@ -400,8 +411,12 @@ def test_chunk(refusal, name, make):
     a_npy=lambda: npy((1,), "O")[:-1] + doubled(b"N"),
     a_data=lambda: indexed(doubled(b"N")),
     a_pt=lambda: checkpoint(b"N", b"2\x86" * 60),
-    classes_pt=lambda: checkpoint(b"cunknown\nclass\n", b"N2" + b"\x862" * 60, b"\x86R", b"2\x86" * 60),
-    keys_pt=lambda: checkpoint(b"}", text("k" * 60_000), repeated(tensor(storage_id(1)), 10**5), b"s"),
+    classes_pt=lambda: checkpoint(
+        b"cunknown\nclass\n", b"N2" + b"\x862" * 60, b"\x86R", b"2\x86" * 60
+    ),
+    keys_pt=lambda: checkpoint(
+        b"}", text("k" * 60_000), repeated(tensor(storage_id(1)), 10**5), b"s"
+    ),
 )
 def test_expansion(refusal, name, make):
     assert_names_limit(refusal(name, make()), name, "EXPANSION_BYTES")
