@@ -79,8 +79,16 @@ static stash_text skip_blanks(stash_text text)
 size_t stash_kaldi_text_size(stash_text text, bool is_all)
 {
     bool has_brackets = stash_text_starts(skip_blanks(text), "[");
-    const char *end = memchr(text.data, has_brackets ? ']' : '\n', text.size);
-    return end ? (size_t)(end - text.data) + 1 : is_all && !has_brackets ? text.size : 0;
+    const char *from = has_brackets ? memchr(text.data, ']', text.size) : text.data;
+    if (!from)
+        return 0;
+    size_t size = (size_t)(from - text.data) + has_brackets;
+    stash_text rest = skip_blanks((stash_text){text.data + size, text.size - size});
+    /* Posteriors are a line of many brackets, the first of which must not pass for the whole. */
+    if (has_brackets && (rest.size > 0 ? rest.data[0] != '[' : is_all))
+        return size;
+    const char *end = memchr(rest.data, '\n', rest.size);
+    return end ? (size_t)(end - text.data) + 1 : is_all ? text.size : 0;
 }
 
 static bool parse_float(stash_text word, float *value)
@@ -135,7 +143,10 @@ const char *stash_kaldi_parse_text(stash_text text, stash_kaldi_header *header,
             at++;
         if (at > first &&
             !add_word((stash_text){text.data + first, at - first}, header->dtype, values))
-            return "it is neither binary nor a text of numbers";
+            return !has_brackets ? "it is not binary, nor in brackets, nor a line of int32 numbers"
+                   : text.data[first] == '['
+                       ? "it has several brackets, as posteriors do, so is no matrix or vector"
+                       : "a word in its brackets is not a number such as 1.5 or -2e3";
         in_row += at > first;
         /* Taken for a blank, as Kaldi takes it, this would flatten a matrix. */
         if (at + 1 < text.size && text.data[at] == '\r' && text.data[at + 1] != '\n' &&

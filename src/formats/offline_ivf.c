@@ -134,6 +134,11 @@ static stash_status read_config(reader *r, const stash_value *top, const stash_h
     STASH_TRY(need(r, top, "d", STASH_KIND_INT, &dimension));
     if (stash_value_kind(normalise) != STASH_KIND_NONE && normalise->kind != STASH_KIND_INT)
         STASH_TRY(need(r, top, "normalise", STASH_KIND_BOOL, &normalise));
+    /* faiss would pass over it, and our own option is spelt so: either reading could be meant. */
+    if (!normalise && stash_value_int(stash_value_find(top, "normalize")) != 0)
+        return stash_fail(r->err, STASH_CORRUPT,
+                          "%s: an offline-IVF config spells \"normalize\" as \"normalise\"",
+                          r->part->file->path);
     r->part->normalizes = stash_value_int(normalise) != 0;
     ((config *)r->part->state)->dimension = (uint64_t)dimension->integer;
     if (hints->for_table)

@@ -15,6 +15,13 @@ static void set_once(char *place, size_t size, const char *text)
         (void)snprintf(place, size, "%s", text);
 }
 
+/* Python strips these too, and a key that is pasted from a web page brings them. */
+static void blank_no_break_spaces(char *text)
+{
+    while ((text = strstr(text, "\xC2\xA0")) != NULL)
+        text[0] = text[1] = ' ';
+}
+
 static char *trim(char *text)
 {
     text += strspn(text, " \t");
@@ -72,6 +79,7 @@ static bool is_titled(const section *s, char *title)
  */
 static void take_line(profile *p, section *s, char *line)
 {
+    blank_no_break_spaces(line);
     bool is_indented = line[0] == ' ' || line[0] == '\t';
     char *text = trim(line);
     char *end = strpbrk(text, text[0] == '[' ? "]" : "=:");

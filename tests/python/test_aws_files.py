@@ -31,6 +31,7 @@ EDITS = {
     "a byte-order mark": lambda text: "\ufeff" + text,
     "capitals": lambda text: text.replace("aws_", "AWS_").replace("region", "Region"),
     "colons": lambda text: text.replace(" =", ":"),
+    "no-break spaces": lambda text: text.replace("= ", "=\xa0").replace("\n", "\xa0\n"),
     "a quoted profile": lambda text: text.replace("profile my work", "profile 'my work'"),
 }
 

@@ -108,6 +108,28 @@ def test_text_with_carriage_returns_alone_is_not_flattened():
         st.open("x.ark")["a"]
 
 
+@pytest.mark.parametrize("pairs", range(1, 8))
+@pytest.mark.parametrize("path", ["x.ark", "x.scp"])
+def test_posteriors_do_not_pass_for_their_first_frame(path, pairs):
+    frames = [[(7, 0.5)] * pairs, [(8, 1.0)]]
+    with kaldi.PosteriorWriter("ark,t,scp:x.ark,x.scp") as writer:
+        writer["a"] = writer["b"] = frames
+    store = st.open(path)
+    assert list(store) == ["a", "b"]
+    with pytest.raises(st.CorruptError, match="posteriors"):
+        store["a"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("[ 1,5 2,5 ]", "not a number such as 1.5"), ("1.5 2", "int32"), ("3000000000", "int32")],
+)
+def test_text_that_is_refused_has_its_cause_named(text, words):
+    Path("x.ark").write_text(f"a {text}\n")
+    with pytest.raises(st.CorruptError, match=words):
+        st.open("x.ark")["a"]
+
+
 def test_kaldis_empty_compressed_matrix():
     items = {"a": np.zeros((0, 0), "f4"), "b": log_mel(9, 3)}
     stock_write("CompressedMatrix", "ark:x.ark", items, kaldi.CompressionMethod(1))

@@ -311,6 +311,7 @@ def test_where_a_configs_root_starts(configured):
         ("format: raw\n", "format: hdf\n", st.CorruptError, "hdf"),
         ("a.npy", "gone.npy", FileNotFoundError, "gone.npy.*config.yaml"),
         ("normalise: yes", "normalise: maybe", st.CorruptError, "normalise"),
+        ("normalise: yes", "normalize: yes", st.CorruptError, 'as "normalise"'),
         ("    root: données", "\troot: x", st.CorruptError, "config.yaml.*line 11"),
         ("  main:", "  other:", KeyError, "absent, other"),
     ],
