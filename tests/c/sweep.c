@@ -129,8 +129,7 @@ void demand(bool holds, const char *otherwise)
                 stays_out ? " and the rest" : "");
     print_callers();
     print_error("; the last error was: %s\n", err.message);
-    if (!go_on)
-        fail();
+    fail();
 }
 
 static char *place_of(const char *call)
@@ -317,8 +316,6 @@ static void sweep_as(const char *name, scenario play, const void *context, bool 
     for (long n = 1; run_failing(play, context, n, fails_rest); n += !fails_rest) {
         demand(run.is_cut_short || run.seen == right, "the result is another");
         demand(keeps_memory || live_blocks <= blocks, "memory was leaked");
-        if (live_blocks > blocks)
-            blocks = live_blocks; // GO_ON
         fails_rest = !fails_rest && run.asked_again;
     }
     demand(run.seen == right, "the result is another, though nothing failed");

@@ -10,7 +10,6 @@
 
 #include "arraystash_plugin.h"
 
-extern int go_on;
 typedef void (*scenario)(const void *context);
 
 /* Each allocation fails alone, and then with all that follow it in its call. */
