@@ -4,7 +4,7 @@
 #include <errno.h>
 
 #define OPENING                                                                                    \
-    " --format --key --prefix --raw-dtype --row-shape --root --threads --io --lilcom "             \
+    " --format --raw-dtype --row-shape --root --threads --io --lilcom "                            \
     "--storage-option "
 #define FLAG(member, name, value, help) {offsetof(flags, member), name, NULL, value, help}
 

@@ -172,5 +172,5 @@ const command bench_command = {"bench",
                                "Measure how fast a source reads, at random and in order",
                                "SOURCE... [FLAGS]",
                                "'shards/*.npy' --dtype float32 --normalize",
-                               " --batch --seconds --dtype --normalize --json ",
+                               " --batch --seconds --dtype --normalize --json --key --prefix ",
                                run};

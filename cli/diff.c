@@ -49,5 +49,5 @@ const command diff_command = {"diff",
                               "List the keys, shapes and values in which two sources differ",
                               "A B [FLAGS]",
                               "feats.scp feats.stash --tolerance 0.02",
-                              " --tolerance --field --json ",
+                              " --tolerance --field --json --prefix ",
                               run};

@@ -144,5 +144,9 @@ static int run(arguments *args)
     return sum.exit_status;
 }
 
-const command info_command = {
-    "info", "Summarise a source", "SOURCE... [FLAGS]", "model.safetensors", " --json ", run};
+const command info_command = {"info",
+                              "Summarise a source",
+                              "SOURCE... [FLAGS]",
+                              "model.safetensors",
+                              " --json --key --prefix ",
+                              run};

@@ -88,8 +88,6 @@ static int run(arguments *args)
     bool as_json = args->flags.json;
     stash_store *store;
     stash_error err;
-    if (args->flags.key)
-        return complain("ls lists every key; --prefix keeps some");
     if (open_store(args, &store, &err) != STASH_OK)
         return report(&err);
     int exit_status = 0;
@@ -107,5 +105,5 @@ const command ls_command = {"ls",
                             "List the items, with their types and shapes",
                             "SOURCE... [FLAGS]",
                             "model.safetensors --prefix encoder.",
-                            " --field --json ",
+                            " --field --json --prefix ",
                             run};

@@ -10,7 +10,7 @@ enum { COMMAND_COUNT = sizeof commands / sizeof commands[0] };
 static void print_help(FILE *to)
 {
     fputs("usage: arraystash COMMAND SOURCE... [FLAGS]\n\n"
-          "A source is a file, a folder or a quoted glob.\n\n",
+          "A source is a file, a folder, a quoted glob or a URL.\n\n",
           to);
     for (size_t i = 0; i < COMMAND_COUNT; i++)
         fprintf(to, "  %-9s%s\n", commands[i]->name, commands[i]->summary);
@@ -26,7 +26,8 @@ static int dispatch(int argc, char **argv)
         print_help(stderr);
         return EXIT_CANNOT_RUN;
     }
-    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 ||
+        strcmp(argv[1], "help") == 0) {
         print_help(stdout);
         return 0;
     }

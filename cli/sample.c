@@ -117,5 +117,5 @@ const command sample_command = {
     "Draw random rows of a table into an npy file",
     "SOURCE... -n N -o FILE [FLAGS]",
     "'shards/*.fvecs' -n 100000 -o train.npy --seed 0",
-    " --count --output --ids --seed --replace --force --dtype --normalize --json ",
+    " --count --output --ids --seed --replace --force --dtype --normalize --json --key ",
     run};

@@ -168,5 +168,5 @@ const command show_command = {"show",
                               "Draw an array as a heat map, with its range",
                               "SOURCE [KEY] [FLAGS]",
                               "cuts.jsonl.gz utt-1 --stop 300",
-                              " --start --stop --field --width --height --json ",
+                              " --start --stop --field --width --height --json --key --prefix ",
                               run};

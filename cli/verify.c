@@ -41,9 +41,6 @@ static int run(arguments *args)
     return is_whole ? 0 : EXIT_DAMAGE;
 }
 
-const command verify_command = {"verify",
-                                "Read everything, and list each damaged item",
-                                "SOURCE... [FLAGS]",
-                                "train.stash",
-                                " --rebuild-index --json ",
-                                run};
+const command verify_command = {
+    "verify",      "Read everything, and list each damaged item", "SOURCE... [FLAGS]",
+    "train.stash", " --rebuild-index --json --prefix ",           run};

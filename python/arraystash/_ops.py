@@ -20,6 +20,8 @@ from arraystash._writer import native_target
 Patterns: TypeAlias = str | Iterable[str] | None
 
 _MISSING = "refuse", "skip", "first", "zero"
+_OPENING = {"prefix", "lilcom", "allow_pickle", "raw_dtype", "row_shape", "format", "threads", "io"}
+_OPENING |= {"root", "storage_options"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +70,7 @@ class VerifyReport:
 
 @dataclasses.dataclass(frozen=True)
 class DiffReport:
-    """How two sources differ. Within a record, a place is "key/field"."""
+    """How two sources differ; true if they do not. Within a record, a place is "key/field"."""
 
     equal: bool
     compared: int
@@ -83,6 +85,9 @@ class DiffReport:
     def ok(self) -> bool:
         return self.equal
 
+    def __bool__(self) -> bool:
+        return self.equal
+
 
 def _opening(
     format: str | None = None,
@@ -92,9 +97,10 @@ def _opening(
     raw_dtype: DType = None,
     row_shape: Any = None,
     storage_options: Mapping[str, Any] | None = None,
+    allow_pickle: bool = False,
     **rest: Any,
 ) -> Opening:
-    if rest.get("allow_pickle"):
+    if allow_pickle:
         raise UnsupportedError(
             "this works in C, which cannot run Python's loader; for items of other classes, loop "
             "over arraystash.open(..., allow_pickle=True)"
@@ -102,6 +108,15 @@ def _opening(
     return Opening.of(
         format, "numpy", threads, io, root, raw_dtype, row_shape, storage_options, **rest
     )
+
+
+def _check_options(function: str, sources: Iterable[object], options: Mapping[str, Any]) -> None:
+    """An option that had no effect would give a wrong result in silence."""
+    if unknown := [name for name in options if name not in _OPENING]:
+        raise TypeError(f"{function}() got an unexpected keyword argument {unknown[0]!r}")
+    given = [name for name, value in options.items() if value is not None]
+    if given and all(isinstance(source, Store) for source in sources):
+        raise TypeError(f"{given} are for opening, and the source is already open")
 
 
 def _as_store(source: Source | Store, **options: Any) -> Store:
@@ -155,6 +170,7 @@ def convert(
         storage_options: for the source and the target. An open Store keeps its own.
         options: those of `open`.
     """
+    _check_options("convert", [source], options)
     store = _as_store(
         source, threads=threads, salvages=skip_damaged, storage_options=storage_options, **options
     )
@@ -203,6 +219,8 @@ def merge(
         raise TypeError("merge takes a list of sources, one for each checkpoint")
     if missing not in _MISSING:
         raise ValueError(f"missing must be one of {_MISSING}, not {missing!r}")
+    sources = list(sources)
+    _check_options("merge", sources, options | {"prefix": prefix})
     options |= {"prefix": prefix, "threads": threads, "storage_options": storage_options}
     stores = [_as_store(source, **options) for source in sources]
     contents = None, metadata, max_shard_size, checksums
@@ -221,6 +239,7 @@ def verify(source: Source | Store, *, rebuild_index: bool = False, **options: An
 
     `rebuild_index` first makes an IndexedDataset's lost .idx from its .data.
     """
+    _check_options("verify", [source], options)
     if isinstance(source, Store):
         if source._is_selection:
             raise ValueError("verify takes whole sources, not a selection")
@@ -239,5 +258,6 @@ def diff(
     **options: Any,
 ) -> DiffReport:
     """Compares the items with the same keys. With a tolerance, dtypes may differ."""
+    _check_options("diff", [a, b], options)
     stores = _as_store(a, **options), _as_store(b, **options)
     return DiffReport(**_native.diff(stores[0]._handle, stores[1]._handle, tolerance, field))

@@ -116,6 +116,10 @@ class Writer:
             if self._timer:
                 self._timer.cancel()
 
+    @property
+    def closed(self) -> bool:
+        return self._handle is None
+
     def close(self) -> None:
         """Commits and closes. Closing again does nothing."""
         try:

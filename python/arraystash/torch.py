@@ -12,6 +12,8 @@ from arraystash._sources import Source
 from arraystash._store import Store, open
 from arraystash._table import Table
 
+__all__ = ["Dataset"]
+
 
 class Dataset(torch.utils.data.Dataset[Any]):
     """Items by position. A DataLoader fetches each batch of them in one call.

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -69,6 +70,12 @@ def run(*command, status=0, **environment):
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+def commands():
+    names = re.findall(r"^  (\w+) ", run(COMMAND, "--help").stdout, re.MULTILINE)
+    assert "info" in names
+    return names
 
 
 def python(code, **environment):

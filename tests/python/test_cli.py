@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from helpers import COMMAND, assert_same, run, vectors
+from helpers import COMMAND, assert_same, commands, run, vectors
 
 import arraystash as st
 
@@ -28,9 +28,10 @@ def _files():
     )
 
 
-@pytest.mark.parametrize("command", ["", "info", "ls", "cat", "sample", "bench"])
-def test_help_has_an_example(command):
-    assert f"example: arraystash {command}" in cli(f"{command} --help")
+def test_help_has_an_example():
+    assert "example: arraystash info" in cli("--help") == cli("help")
+    for command in commands():
+        assert f"example: arraystash {command}" in cli(f"{command} --help")
 
 
 def test_version():
@@ -104,6 +105,10 @@ def test_text_from_files_stays_text():
         "cat shards --stop x",
         "cat x.npz",
         "cat shards typo",
+        "ls x.npz --key one",
+        "verify x.npz --key one",
+        "convert x.npz y.npz --key one",
+        "sample shards -n 1 -o o.npy --prefix 0",
         "sample shards -n 31 -o o.npy",
     ],
 )

@@ -315,3 +315,28 @@ def test_a_shard_that_does_not_open_leaves_the_rest_to_be_checked_and_rescued():
     assert [Path(name).name for name in st.verify("f").damaged] == ["0.stash", "3.stash", "k2"]
     assert len(st.convert("f", "rescued.npz", skip_damaged=True).skipped) == 3
     assert list(np.load("rescued.npz")) == ["k1"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda source, **options: st.convert(source, "out.npz", **options),
+        lambda source, **options: st.merge([source, source], "out.npz", **options),
+        lambda source, **options: st.diff(source, source, **options),
+        st.verify,
+    ],
+    ids=["convert", "merge", "diff", "verify"],
+)
+def test_an_option_with_no_effect_is_refused(call):
+    np.savez("x.npz", a=np.ones(2), b=np.ones(2))
+    with pytest.raises(TypeError, match="prefix.*already open"):
+        call(st.open("x.npz"), prefix="a")
+    with pytest.raises(TypeError, match="unexpected keyword argument 'key'"):
+        call("x.npz", key="a")
+
+
+def test_a_diff_is_true_if_all_is_well():
+    np.savez("a.npz", x=np.ones(2))
+    np.savez("b.npz", x=np.zeros(2))
+    assert st.diff("a.npz", "a.npz")
+    assert not st.diff("a.npz", "b.npz")

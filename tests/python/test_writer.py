@@ -158,3 +158,9 @@ except OSError as error:
     print(error.errno, os.listdir())
 """
     assert python(code) == f"{errno.EFBIG} []\n"
+
+
+def test_it_says_whether_it_is_closed():
+    with st.create("x.npz") as writer:
+        assert not writer.closed
+    assert writer.closed
