@@ -1,5 +1,6 @@
 #include "containers/sealed.h"
 
+#include "base/limits.h"
 #include "kernels/kernels.h"
 
 uint32_t stash_seal(uint64_t identity, uint64_t offset, const void *bytes, size_t size)
@@ -34,6 +35,7 @@ stash_status stash_sealed_get(const stash_sealed *sealed, stash_extent extent, c
                               stash_arena *arena, const uint8_t **bytes, stash_error *err)
 {
     STASH_TRY(stash_sealed_fits(sealed, extent, what, err));
+    STASH_TRY(stash_check_limit(STASH_LIMIT_HEADER, extent.size, sealed->file->path, err));
     /* A large one would come into a cold mapping a page at a time. */
     const stash_mapping *mapping =
         extent.size <= 16 * STASH_KIB ? stash_file_map(sealed->file, STASH_ACCESS_RANDOM) : NULL;

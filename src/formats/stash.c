@@ -82,18 +82,20 @@ static stash_extent take_extent(stash_cursor *cursor)
     return extent;
 }
 
-static stash_status read_segment(stash_part *part, stash_cursor *root, stash_segment *segment,
-                                 stash_error *err)
+/* Segments do not overlap, so together they have no more `room` than the file. */
+static stash_status read_segment(stash_part *part, stash_cursor *root, uint64_t *room,
+                                 stash_segment *segment, stash_error *err)
 {
     const stash_archive *a = part->state;
     *segment = (stash_segment){part->count, stash_cursor_le(root, 8)};
     segment->named = stash_cursor_le(root, 8);
     stash_extent extent = segment->region.extent = take_extent(root);
     STASH_TRY(stash_sealed_fits(&a->sealed, extent, "index", err));
-    if (segment->count > extent.size / sizeof(stash_index_entry) || segment->count > INT32_MAX ||
-        segment->named > segment->count)
+    if (extent.size > *room || segment->count > extent.size / sizeof(stash_index_entry) ||
+        segment->count > INT32_MAX - part->count || segment->named > segment->count)
         return stash_fail(err, STASH_CORRUPT, "%s: its list of index segments makes no sense",
                           part->file->path);
+    *room -= extent.size;
     part->count += segment->count;
     /* Untouched, its pages cost nothing. */
     segment->region.held =
@@ -118,7 +120,6 @@ static stash_status read_attributes(stash_part *part, stash_arena *arena, stash_
     const uint8_t *bytes;
     stash_value found;
     stash_value kept;
-    STASH_TRY(stash_check_limit(STASH_LIMIT_HEADER, a->attributes.size, part->file->path, err));
     STASH_TRY(stash_sealed_get(&a->sealed, a->attributes, "metadata", arena, &bytes, err));
     STASH_TRY(stash_archive_value(a, a->attributes.offset,
                                   (stash_cursor){bytes, a->attributes.size}, arena, &found, err));
@@ -145,8 +146,9 @@ static stash_status read_root(stash_part *part, bool salvages, stash_arena *aren
     a->segments = stash_arena_alloc(&part->arena, a->segment_count, sizeof *a->segments);
     if (!a->segments)
         return stash_fail_memory(err);
+    uint64_t room = part->file->size;
     for (size_t i = 0; i < a->segment_count; i++)
-        STASH_TRY(read_segment(part, &root, &a->segments[i], err));
+        STASH_TRY(read_segment(part, &root, &room, &a->segments[i], err));
     stash_error why;
     if (a->attributes.size == 0 || read_attributes(part, arena, &why) == STASH_OK)
         return STASH_OK;
@@ -196,7 +198,7 @@ static stash_status read_head(const stash_archive *a, size_t index, stash_arena 
     return head->overrun
                ? stash_fail(err, STASH_CORRUPT, "%s: the item at byte %" PRIu64 " makes no sense",
                             a->sealed.file->path, entry.offset)
-               : STASH_OK;
+               : stash_check_limit(STASH_LIMIT_KEY, key->size, a->sealed.file->path, err);
 }
 
 static stash_status stash_key_at(const stash_part *part, size_t index, stash_arena *arena,
