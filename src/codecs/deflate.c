@@ -103,6 +103,15 @@ stash_status stash_inflate(stash_inflater *inflater, const uint8_t *in, size_t i
     return STASH_OK;
 }
 
+uint64_t stash_gzip_least_size(const uint8_t *member, size_t size, uint64_t produced)
+{
+    /* Its last bytes give the size modulo 2^32. If it is too short to wrap that, output beyond them
+     * is damage, which inflating reports. */
+    if (size < UINT32_MAX / STASH_DEFLATE_MOST_RATIO)
+        return produced;
+    return produced + (uint32_t)(stash_load_le(member + size - 4, 4) - produced);
+}
+
 bool stash_deflate_blocks(stash_buffer *out, const void *data, size_t size)
 {
     z_stream stream = {.zalloc = zlib_alloc, .zfree = zlib_free};

@@ -31,6 +31,9 @@ const stash_inflated *stash_inflater_state(const stash_inflater *inflater);
 stash_status stash_inflate(stash_inflater *inflater, const uint8_t *in, size_t in_size,
                            uint8_t *out, size_t out_size, const char *path, stash_error *err);
 
+/* The least that a whole gzip member can inflate to, given that it has `produced` so much. */
+uint64_t stash_gzip_least_size(const uint8_t *member, size_t size, uint64_t produced);
+
 /* Each of these appends blocks that stand alone and end on a byte, so that a stream can be made in
  * parallel: any number of the first two, then the last. */
 bool stash_deflate_blocks(stash_buffer *out, const void *data, size_t size);
