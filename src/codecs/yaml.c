@@ -11,6 +11,7 @@
 typedef struct anchor {
     stash_value value;
     size_t nodes;
+    unsigned height;
 } anchor;
 
 typedef struct parser {
@@ -19,6 +20,7 @@ typedef struct parser {
     stash_buffer anchors;
     size_t nodes; /* so far, with aliases spelt out */
     size_t most_nodes;
+    unsigned deepest; /* within the node being read, likewise */
     stash_arena *arena;
     const char *path;
     stash_error *err;
@@ -103,13 +105,19 @@ static void merge(stash_buffer *merged, const stash_value *from)
         merge(merged, stash_value_at(from, i));
 }
 
+static stash_status reach(parser *p, unsigned depth)
+{
+    p->deepest = depth;
+    return stash_check_limit(STASH_LIMIT_NESTING, depth, p->path, p->err);
+}
+
 static stash_status read_node(parser *p, unsigned depth, bool is_key, stash_value *value,
                               bool *ended);
 
 static stash_status read_children(parser *p, bool is_map, unsigned depth, stash_buffer *merged,
                                   stash_buffer *own)
 {
-    STASH_TRY(stash_check_limit(STASH_LIMIT_NESTING, depth, p->path, p->err));
+    STASH_TRY(reach(p, depth));
     for (;;) {
         stash_value pair[2];
         bool ended;
@@ -140,7 +148,8 @@ static stash_status read_container(parser *p, bool is_map, unsigned depth, stash
     return status;
 }
 
-static stash_status follow_alias(parser *p, const yaml_event_t *event, stash_value *value)
+static stash_status follow_alias(parser *p, const yaml_event_t *event, unsigned depth,
+                                 stash_value *value)
 {
     const char *name = (const char *)event->data.alias.anchor;
     size_t position;
@@ -154,7 +163,7 @@ static stash_status follow_alias(parser *p, const yaml_event_t *event, stash_val
         return stash_fail(p->err, STASH_LIMIT,
                           "%s: its aliases stand for over %zu values; write them out instead",
                           p->path, p->most_nodes);
-    return STASH_OK;
+    return reach(p, depth + found->height);
 }
 
 static stash_status keep_anchor(parser *p, const yaml_char_t *name, anchor made)
@@ -177,6 +186,8 @@ static stash_status read_node(parser *p, unsigned depth, bool is_key, stash_valu
     yaml_event_t event;
     STASH_TRY(next_event(p, &event));
     size_t nodes_before = p->nodes++;
+    unsigned deepest_before = p->deepest;
+    p->deepest = depth;
     const yaml_char_t *name = NULL;
     stash_status status = STASH_OK;
     switch (event.type) {
@@ -197,13 +208,16 @@ static stash_status read_node(parser *p, unsigned depth, bool is_key, stash_valu
         status = read_container(p, true, depth, value);
         break;
     case YAML_ALIAS_EVENT:
-        status = follow_alias(p, &event, value);
+        status = follow_alias(p, &event, depth, value);
         break;
     default:
         *ended = true;
     }
     if (status == STASH_OK && name)
-        status = keep_anchor(p, name, (anchor){*value, p->nodes - nodes_before});
+        status =
+            keep_anchor(p, name, (anchor){*value, p->nodes - nodes_before, p->deepest - depth});
+    if (p->deepest < deepest_before)
+        p->deepest = deepest_before;
     yaml_event_delete(&event);
     return status;
 }
