@@ -36,6 +36,7 @@ typedef struct stash_unpickling {
                       stash_value *value);
     void *context;
     bool has_outer_storages; /* as a torch checkpoint's pickle has */
+    size_t references;       /* afterwards: how often it used its memo */
 } stash_unpickling;
 
 stash_status stash_unpickle(stash_unpickling *u, stash_value *value, stash_error *err);

@@ -117,7 +117,7 @@ typedef struct pickle_node {
 } pickle_node;
 
 /* Moves the cursor past one pickle within those bytes. */
-stash_status stash_pickle_parse(const stash_unpickling *u, stash_cursor *cursor, pickle_cell *root,
+stash_status stash_pickle_parse(stash_unpickling *u, stash_cursor *cursor, pickle_cell *root,
                                 stash_error *err);
 
 static inline stash_text pickle_text(const pickle_cell *cell)

@@ -110,6 +110,7 @@ typedef struct machine {
     size_t floor; /* just above the last mark */
     cells memo;
     size_t most_memo;
+    size_t references;
     uint8_t *spare; /* zeroed, and taken from the arena in one piece */
     size_t spare_size;
     bool is_out_of_memory;
@@ -365,6 +366,7 @@ static inline __attribute__((always_inline)) bool step(machine *m, const pickle_
         return remember(m, op->number);
     case OP_BINGET:
     case OP_LONG_BINGET:
+        m->references++;
         return op->number < m->memo.count && push(m, m->memo.at[op->number]);
     case OP_GLOBAL:
         return push_name_lines(m, op->data);
@@ -423,7 +425,7 @@ static bool run(machine *m, stash_cursor *given)
 #undef COMMON
 }
 
-stash_status stash_pickle_parse(const stash_unpickling *u, stash_cursor *given, pickle_cell *root,
+stash_status stash_pickle_parse(stash_unpickling *u, stash_cursor *given, pickle_cell *root,
                                 stash_error *err)
 {
     pickle_cell stack[256];
@@ -446,6 +448,7 @@ stash_status stash_pickle_parse(const stash_unpickling *u, stash_cursor *given, 
                                         : "is damaged, or older than protocol 2",
                           given->left - cursor.left);
     *root = *top(&m);
+    u->references = m.references;
     *given = cursor;
     return STASH_OK;
 }

@@ -49,7 +49,7 @@ static stash_status name_storage(pickle_reader *r, const pickle_cell *id,
     return stash_pickle_spend(r, array->storage.size);
 }
 
-static stash_status read_storage_type(pickle_reader *r, const stash_unpickling *inner,
+static stash_status read_storage_type(pickle_reader *r, stash_unpickling *inner,
                                       stash_cursor *cursor, const stash_type **type)
 {
     size_t size = cursor->left;

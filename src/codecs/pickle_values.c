@@ -4,6 +4,9 @@
 
 #include "base/limits.h"
 
+/* What stands for a scalar, bytes or a vector, besides the data. More axes can double it. */
+enum { LEAF_COST = 256 };
+
 static bool is_module(stash_text module, const char *wanted)
 {
     if (strcmp(wanted, "numpy") == 0)
@@ -98,8 +101,9 @@ stash_status stash_pickle_refuse(const pickle_reader *r, const pickle_cell *cell
 
 stash_status stash_pickle_spend(pickle_reader *r, uint64_t bytes)
 {
-    /* A byte of the pickle can make a value, so that much is never sharing. */
-    uint64_t own = (uint64_t)r->u->size * sizeof(stash_value);
+    /* A byte of the pickle can make a value, and a reference a leaf, such as one of NumPy's two
+     * booleans. That much grows only as the pickle does. */
+    uint64_t own = r->u->size * sizeof(stash_value) + r->u->references * LEAF_COST;
     r->spent += bytes;
     return r->spent <= own
                ? STASH_OK
@@ -169,7 +173,7 @@ static stash_status make_array(pickle_reader *r, const stash_pickled_array *arra
         return stash_pickle_malformed(r, "shape");
     /* What lies outside the pickle is read only on demand. */
     size -= stash_min(size, array->storage_size);
-    STASH_TRY(stash_pickle_spend(r, size + (array->rank > 0 ? 512 : 256)));
+    STASH_TRY(stash_pickle_spend(r, size + (array->rank > 1 ? 2 * LEAF_COST : LEAF_COST)));
     if (!r->u->make_leaf(r->u->context, array, NULL, value))
         return stash_fail_memory(r->err);
     value->style = style;
