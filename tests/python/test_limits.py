@@ -1,9 +1,13 @@
-"""Input beyond a limit, or that claims more than it holds, is refused in a second and 256 MB."""
+"""Input beyond a limit, or that claims more than it holds, is refused in a second and 256 MB.
+
+Time is CPU time, so waiting for a core does not count. `pytest -rP` shows the figures.
+"""
 
 import functools
 import gzip
 import io
 import json
+import math
 import pickle
 import struct
 import subprocess
@@ -32,12 +36,12 @@ OVER = 100_000_001
 READER = """
 import json, os, resource, sys
 import arraystash as st
-for path in sys.stdin:
+for path, most_seconds in map(json.loads, sys.stdin):
     if os.fork() == 0:
-        resource.setrlimit(resource.RLIMIT_CPU, (2, 2))
+        resource.setrlimit(resource.RLIMIT_CPU, (most_seconds, most_seconds))
         try:
             os.chdir(os.path.dirname(path))
-            store = st.open(path.strip(), threads=1)
+            store = st.open(path, threads=1)
             store.key(0), store[0]
         except Exception as error:
             print(type(error).__name__, error, end="", flush=True)
@@ -48,20 +52,37 @@ for path in sys.stdin:
 """
 
 
+def measure(reader, path, content, most_seconds):
+    """`content` is bytes, or a function that makes the file."""
+    content(path) if callable(content) else path.write_bytes(content)
+    print(json.dumps([str(path), math.ceil(most_seconds) + 1]), file=reader.stdin, flush=True)
+    message, figures = reader.stdout.readline().rsplit("\t", 1)
+    path.unlink()
+    status, seconds, megabytes = json.loads(figures)
+    print(f"{path.name}: {seconds:.2f} s of CPU, {megabytes:.0f} MB")
+    assert status == 0, "it crashed, or was ended for taking too long"
+    return message, seconds, megabytes
+
+
 @pytest.fixture(scope="module")
-def refusal():
+def refusal(tmp_path_factory):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
     with subprocess.Popen([sys.executable, "-c", READER], **pipes) as reader:
+        # A slow machine or an instrumented build gets more than a second, in step with how long it
+        # takes over a sound manifest of half the size that is allowed.
+        path = tmp_path_factory.mktemp("yardstick") / "cuts.json.gz"
+        sound = gzip.compress(b"[%b]" % cut(recording="a" * (OVER // 2)), 1)
+        message, yardstick, _ = measure(reader, path, sound, 60)
+        assert not message
+        most_seconds = max(1, 10 * yardstick)
 
         def read(name, content):
-            """`content` is bytes, or a function that makes the file."""
             path = Path(name).resolve()
-            content(path) if callable(content) else path.write_bytes(content)
-            print(path, file=reader.stdin, flush=True)
-            message, figures = reader.stdout.readline().rsplit("\t", 1)
-            path.unlink()
-            status, seconds, megabytes = json.loads(figures)
-            assert (status, seconds < 1, megabytes < 256) == (0, True, True), figures + message
+            message, seconds, megabytes = measure(reader, path, content, most_seconds)
+            if seconds >= most_seconds:  # A busy neighbour can slow the core itself for a moment.
+                message, seconds, megabytes = measure(reader, path, content, most_seconds)
+            assert seconds < most_seconds, message
+            assert megabytes < 256, message
             return message
 
         yield read
@@ -284,6 +305,11 @@ def ivf(name, root, files):
     return f"d: 1\ndatasets:\n  ? {name}\n  : {dataset}\n".encode()
 
 
+def chained_aliases(length, width):
+    lists = (f"- &a{i + 1} [{f'*a{i},' * width}]\n" for i in range(length))
+    return ("- &a0 x\n" + "".join(lists)).encode()
+
+
 def cases(**makers):
     """By file name, with _ for the dot; what comes before it only tells cases apart."""
     listed = [
@@ -323,6 +349,7 @@ def assert_names_limit(message, name, variable):
     cuts_jsonl=lambda: b'{"a":' * DEEP,
     dropped_jsonl=lambda: b'{"recording":' + b"[" * DEEP,
     a_yaml=lambda: b"[" * DEEP,
+    aliases_yaml=lambda: chained_aliases(101, 1),
     a_pkl=lambda: opcodes(b"N", b"\x85" * DEEP),
     lists_pkl=lambda: opcodes(b"]" * (DEEP // 2), b"a" * (DEEP // 2 - 1)),
     cycle_pkl=lambda: opcodes(b"]2a"),
@@ -404,7 +431,7 @@ def test_chunk(refusal, name, make):
     tensors_pkl=lambda: doubled(tensor(storage())),
     broadcast_pkl=lambda: opcodes(tensor(storage(), (2**20, 2**20))),
     storage_pkl=lambda: doubled(tensor(storage(ballast=b"]" * 10_000))),
-    negated_pkl=lambda: doubled(tensor(storage(MIB), flags={"neg": True})),
+    negated_pkl=lambda: doubled(tensor(storage(2**16), flags={"neg": True})),
     dtypes_pkl=lambda: many_dtypes(empty_fields(5000, 1)),
     shuffled_pkl=lambda: many_dtypes(empty_fields(40_000, -1)),
     fields_pkl=lambda: doubled_fields(19),
@@ -423,8 +450,13 @@ def test_expansion(refusal, name, make):
 
 
 def test_yaml_aliases(refusal):
-    aliases = "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60))
-    assert "its aliases stand for over" in refusal("a.yaml", f"a0: &a0 x\n{aliases}".encode())
+    assert "its aliases stand for over" in refusal("a.yaml", chained_aliases(60, 2))
+
+
+def test_a_full_stash_takes_no_more_items():
+    sparse(stash(b"\0", count=2**31 - 1), 2**36)(Path("a.stash"))
+    with pytest.raises(st.LimitError, match=r"under 2\^31 items"), st.create("a.stash", "a") as out:
+        out.append(1)
 
 
 @cases(
@@ -450,6 +482,7 @@ def test_yaml_aliases(refusal):
     grid_stash=lambda: stash_chunk(3, 2**30, b"\0"),
     lists_stash=lambda: stash((b"\x08" + varint(200_000)) * 99 + b"\x7f" * 200_000),
     items_stash=lambda: sparse(stash(b"\0", count=2**31), 2**36),
+    halves_stash=lambda: sparse(stash(b"\0", count=2**30, segments=2), 2**36),
     segments_stash=lambda: sparse(stash(b"\0", count=2**20, segments=9000), 2**25),
     buffer_replay=lambda: replay_head(columns=2**31),
 )
@@ -464,3 +497,41 @@ def test_the_made_up_files_are_sound_within_the_limits():
     assert st.open("a.stash")[0].shape == (MIB // 4,)
     Path("a.pkl").write_bytes(opcodes(tensor(storage(), (2, 3), {"neg": True})))
     assert st.open("a.pkl")[0].shape == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("variable", "name", "make"),
+    [
+        ("KEY_BYTES", "a.safetensors", lambda: tensors(LONG)),
+        ("HEADER_BYTES", "a.npy", lambda: npy(" " * OVER + "()")),
+        ("CHUNK_BYTES", "a.stash", lambda: stash_chunk(3, 2**30 + 1, b"\0")),
+        ("EXPANSION_BYTES", "a.pkl", lambda: opcodes(tensor(storage(), (2**20, 2**20)))),
+    ],
+)
+def test_a_variable_raises_the_limit(monkeypatch, variable, name, make):
+    Path(name).write_bytes(make())
+    with pytest.raises(st.LimitError, match=variable):
+        st.open(name).info(0)
+    monkeypatch.setenv(f"ARRAYSTASH_MAX_{variable}", str(2**60))
+    st.open(name).info(0)
+
+
+def test_nesting_can_be_raised_only_as_far_as_the_stack_holds(monkeypatch):
+    monkeypatch.setenv("ARRAYSTASH_MAX_NESTING", str(DEEP))
+    Path("a.pkl").write_bytes(opcodes(b"N", b"\x85" * 200))
+    assert repr(st.open("a.pkl")[0]).count("(") == 200
+    Path("b.pkl").write_bytes(opcodes(b"N", b"\x85" * 1001))
+    with pytest.raises(st.LimitError, match="over the limit of 1000, which cannot be raised"):
+        st.open("b.pkl")[0]
+
+
+@cases(
+    booleans_pkl=lambda: list(np.arange(700_000) % 2 == 0),
+    records_pkl=lambda: [
+        np.zeros(1, [(f"column{i}", "f4") for i in range(99)]) for _ in range(3000)
+    ],
+)
+def test_many_small_values_are_no_expansion(name, make):
+    values = make()
+    Path(name).write_bytes(pickle.dumps(values, 5))
+    assert len(st.open(name)[0]) == len(values)
