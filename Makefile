@@ -22,7 +22,7 @@ test: test-c test-python test-threads test-arm
 test-c: .venv/base.done
 	$(CMAKE) -S . -B build/sanitized -G Ninja -DCMAKE_BUILD_TYPE=RelWithDebInfo -DSTASH_TESTS=ON \
 		-DSTASH_REQUIRE_ALL=ON -DSTASH_SANITIZE=address,undefined --log-level=WARNING
-	$(CMAKE) --build build/sanitized
+	$(CMAKE) --build build/sanitized -- --quiet
 	$(BIN)/ctest --test-dir build/sanitized --output-on-failure --no-tests=error -j 2
 
 test-python: .venv/package.done .venv/extra-test.done servers
@@ -38,7 +38,7 @@ test-arm: arm-tools
 set-up: .venv/package.done .venv/extra-test.done .venv/extra-lint.done servers arm-tools
 
 lint: .venv/package.done .venv/extra-lint.done
-	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -46,9 +46,9 @@ lint: .venv/package.done .venv/extra-lint.done
 	$(CMAKE) -S . -B build/lint -G Ninja -DSTASH_WERROR=ON -DSTASH_TESTS=ON -DSTASH_PYTHON=ON \
 		-DSTASH_REQUIRE_ALL=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DPython_EXECUTABLE=$(BIN)/python \
 		--log-level=WARNING
-	$(CMAKE) --build build/lint
+	$(CMAKE) --build build/lint -- --quiet
 	$(BIN)/python -c "import ctypes; ctypes.PyDLL('build/lint/_native.abi3.so')"
-	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 4 $(BIN)/clang-tidy -p build/lint --quiet
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 1 $(BIN)/clang-tidy -p build/lint --quiet
 
 format: .venv/extra-lint.done
 	$(BIN)/clang-format -i $(C_FILES)

@@ -11,8 +11,8 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self, TypeAlias
 
-from arraystash import _arrays
-from arraystash._arrays import Array, Described, DType, Framework, Shape, Wrap
+from arraystash import _arrays, _native
+from arraystash._arrays import Array, Described, DType, Framework, Shape
 from arraystash._errors import CorruptError
 from arraystash._remote import StorageOptions, shown
 from arraystash._sources import NativeSource, Path, encode_path, portable, remeasured
@@ -121,7 +121,7 @@ class Opening:
         )
 
 
-class Reader(Summarised):
+class Reader(Summarised, _native.Reader):
     def __init__(self, handle: object, sources: tuple[NativeSource, ...], opening: Opening) -> None:
         self._open_handle = handle
         self._sources = sources
@@ -129,9 +129,8 @@ class Reader(Summarised):
         self._is_torch = opening.framework == "torch"
         self._wrap = _arrays.wrap_torch if self._is_torch else _arrays.wrap_numpy
         # For the arrays of whole items, and for those that were stored as tensors.
-        self._wraps: tuple[Wrap | None, ...] = (
-            _arrays.wrap_torch_if_able if self._is_torch else None,
-        ) * 2
+        self._wraps = (_arrays.wrap_torch_if_able if self._is_torch else None,) * 2
+        self._threads = _process_threads if opening.threads is None else opening.threads
 
     @property
     def _handle(self) -> object:

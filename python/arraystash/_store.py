@@ -13,7 +13,7 @@ import numpy as np
 from arraystash import _arrays, _native, _styles  # noqa: F401 (it registers itself)
 from arraystash._arrays import Array, DType, Framework, Shape
 from arraystash._errors import NotArrayError, UnsupportedError
-from arraystash._reader import IoMode, LilcomMode, Opening, Reader, thread_count
+from arraystash._reader import IoMode, LilcomMode, Opening, Reader
 from arraystash._sources import Path, Source, native_sources
 from arraystash._summary import Summary, counted, describe_files, describe_items
 
@@ -48,7 +48,7 @@ def _bounds(bounds: Any, count: int) -> tuple[int | None, ...] | None:
     return (bounds,) * count if is_one else _as_tuple(bounds)
 
 
-class Store(Reader, Mapping[str, Any]):
+class Store(Reader, _native.Store, Mapping[str, Any]):
     """A read-only mapping from keys to items, made by `arraystash.open`.
 
     Wherever a key is taken, an int is a position. Items come in the order of the files.
@@ -73,19 +73,14 @@ class Store(Reader, Mapping[str, Any]):
         except KeyError:
             return False
 
-    def __getitem__(self, key: Key, field: str | None = None) -> Any:
-        try:
-            handle, threads = self._open_handle or self._handle, self._opening.threads
-            return _native.store_get(handle, key, threads or thread_count(None), self._wraps, field)
-        except UnsupportedError as refusal:
-            return self._unpickle(key, field, refusal)
-
-    _field = __getitem__
-
-    def _unpickle(self, key: Key, field: str | None, refusal: UnsupportedError) -> Any:
-        """By Python's own loader, if the user has opted in."""
-        if not self._opening.allow_pickle or "allow_pickle" not in str(refusal):
-            raise refusal
+    def _recover(self, key: Key, field: str | None, error: BaseException) -> Any:
+        """Reads a refused item by Python's own loader, if the user has opted in."""
+        is_refusal = isinstance(error, UnsupportedError) and "allow_pickle" in str(error)
+        if not (is_refusal and self._opening.allow_pickle):
+            try:
+                raise error
+            finally:
+                del error  # or it and this frame would keep each other, and the files, alive
         item = pickle.loads(_native.store_read_pickle(self._handle, key)[0], encoding="latin1")
         for name in () if field is None else field.split("/"):
             is_position = name.isdecimal() and not (isinstance(item, Mapping) and name in item)
@@ -126,7 +121,7 @@ class Store(Reader, Mapping[str, Any]):
             try:
                 item = _native.scan_next(scan, self._options(), self._wraps)
             except UnsupportedError as refusal:
-                item = self._unpickle(position, None, refusal)
+                item = self._recover(position, None, refusal)
             yield key, item
 
     def key(self, position: SupportsIndex) -> str:

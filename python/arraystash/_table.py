@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -27,8 +28,12 @@ def _as_ids(ids: Any) -> np.ndarray[Any, np.dtype[np.int64]]:
     return np.require(array, np.int64, ("C", "A"))
 
 
-class Table(Reader):
-    """One array whose rows may lie in many files, made by `arraystash.open_table`."""
+class Table(Reader, _native.Table):
+    """One array whose rows may lie in many files, made by `arraystash.open_table`.
+
+    An index gives a row, a slice of rows, or `take` of a list of ids. A tuple also indexes within
+    rows.
+    """
 
     __module__ = "arraystash"
 
@@ -39,8 +44,9 @@ class Table(Reader):
     def _adopt(self, handle: object) -> None:
         name, shape, normalizes, _ = _native.table_layout(handle)
         is_plain = len(shape) > 1 and not normalizes and not self._is_torch
-        # What numpy.empty needs for one row, where that is all that indexing needs.
-        self._plain_row = (shape[1:], _arrays.numpy_dtype(name)) if is_plain else None
+        self._new_row = (
+            functools.partial(np.empty, shape[1:], _arrays.numpy_dtype(name)) if is_plain else None
+        )
         self._type_name = name
         self._shape = shape
         self._open_handle = handle
@@ -74,10 +80,8 @@ class Table(Reader):
     def _fingerprint(self, count: int) -> int:
         return _native.table_fingerprint(self._handle, count)
 
-    def __getitem__(self, index: Any) -> Array:
-        """A row, a slice of rows, or `take` of a list of ids. A tuple also indexes within rows."""
-        if self._plain_row and isinstance(index, (int, np.integer)):
-            return _native.table_row(self._handle, index, np.empty(*self._plain_row))  # type: ignore[arg-type]
+    def _index(self, index: Any) -> Array:
+        """All indexing but for one plain row, which the base class reads."""
         if isinstance(index, slice):
             if index.step not in (None, 1):
                 return self.take(np.arange(*index.indices(len(self))))

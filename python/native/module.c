@@ -123,7 +123,7 @@ static int set_up(PyObject *module)
         PyErr_SetString(PyExc_ValueError, err.message);
         return -1;
     }
-    bool failed = add_buffer_type(module) < 0 ||
+    bool failed = add_buffer_type(module) < 0 || add_reader_types(module) < 0 ||
                   PyModule_AddFunctions(module, store_functions) < 0 ||
                   PyModule_AddFunctions(module, table_functions) < 0 ||
                   PyModule_AddFunctions(module, feed_functions) < 0 ||

@@ -131,10 +131,17 @@ int optional_remote(PyObject *object, void *remote);
 /* The positions of a tuple of str, found without the GIL. */
 bool find_remotely(const stash_store *store, PyObject *keys, int64_t *positions);
 
-/* ---- store.c ---- */
+/* ---- store.c, table.c and indexing.c ---- */
 
 #define STORE "arraystash.Store"
 #define TABLE "arraystash.Table"
+
+/* An item, or one field of it unless that is None. */
+PyObject *store_get(PyObject *capsule, PyObject *key, PyObject *field, PyObject *threads,
+                    PyObject *wraps);
+/* One row as stored, into a buffer of its size. A negative id counts from the end. */
+bool table_row(PyObject *capsule, PyObject *index, PyObject *row);
+int add_reader_types(PyObject *module);
 
 extern PyMethodDef feed_functions[];
 extern PyMethodDef ops_functions[];

@@ -284,31 +284,29 @@ static PyObject *store_batch(PyObject *module, PyObject *args)
     return both;
 }
 
-/* From (store, key, threads, wraps, field). */
-static PyObject *store_get(PyObject *module, PyObject *const *args, Py_ssize_t count)
+PyObject *store_get(PyObject *capsule, PyObject *key, PyObject *field, PyObject *threads,
+                    PyObject *wraps)
 {
     handle h;
     read_call call;
-    if (count != 5)
-        return PyErr_Format(PyExc_TypeError, "store_get takes five arguments");
-    if (!as_store(args[0], &h) || !begin_read(&call, args[2]) ||
-        (args[4] != Py_None && !PyArg_Parse(args[4], "s", &call.options.field)))
+    if (!as_store(capsule, &h) || !begin_read(&call, threads) ||
+        (field != Py_None && !PyArg_Parse(field, "s", &call.options.field)))
         return NULL;
     Py_ssize_t size;
-    const char *key = PyUnicode_Check(args[1]) ? PyUnicode_AsUTF8AndSize(args[1], &size) : NULL;
+    const char *text = PyUnicode_Check(key) ? PyUnicode_AsUTF8AndSize(key, &size) : NULL;
     stash_value *item;
     stash_status status;
-    if (key) {
+    if (text) {
         RELEASED(status,
-                 stash_store_get(h.store, key, (size_t)size, &call.options, &item, &call.err));
-        return hand_over_value(item, status, &call.err, args[3]);
+                 stash_store_get(h.store, text, (size_t)size, &call.options, &item, &call.err));
+        return hand_over_value(item, status, &call.err, wraps);
     }
     int64_t position;
     PyErr_Clear();
-    if (!find(h.store, args[1], &position))
+    if (!find(h.store, key, &position))
         return NULL;
     RELEASED(status, stash_store_read_many(h.store, &position, 1, &call.options, &item, &call.err));
-    PyObject *converted = status == STASH_OK ? value_to_python(stash_value_at(item, 0), args[3])
+    PyObject *converted = status == STASH_OK ? value_to_python(stash_value_at(item, 0), wraps)
                                              : raise_error(&call.err);
     stash_value_free(item);
     return converted;
@@ -418,7 +416,6 @@ PyMethodDef store_functions[] = {
     {"store_read", store_read, METH_VARARGS},
     {"store_batch", store_batch, METH_VARARGS},
     {"store_read_many", store_read_many, METH_VARARGS},
-    {"store_get", (PyCFunction)(void (*)(void))store_get, METH_FASTCALL},
     {"store_read_pickle", store_read_pickle, METH_VARARGS},
     {"store_view", store_view, METH_VARARGS},
     {"store_scan", store_scan, METH_VARARGS},

@@ -87,17 +87,14 @@ static PyObject *table_read(PyObject *module, PyObject *args)
     return end_read(&call, status);
 }
 
-/* One row as stored, into a buffer of its size. A negative id counts from the end. */
-static PyObject *table_row(PyObject *module, PyObject *const *args, Py_ssize_t count)
+bool table_row(PyObject *capsule, PyObject *index, PyObject *row)
 {
     stash_table *table;
     Py_buffer buffer;
-    if (count != 3)
-        return PyErr_Format(PyExc_TypeError, "table_row takes a table, an id and a buffer");
-    int64_t id = PyNumber_AsSsize_t(args[1], PyExc_IndexError);
-    if ((id == -1 && PyErr_Occurred()) || !as_table(args[0], (void *)&table) ||
-        PyObject_GetBuffer(args[2], &buffer, PyBUF_WRITABLE) < 0)
-        return NULL;
+    int64_t id = PyNumber_AsSsize_t(index, PyExc_IndexError);
+    if ((id == -1 && PyErr_Occurred()) || !as_table(capsule, (void *)&table) ||
+        PyObject_GetBuffer(row, &buffer, PyBUF_WRITABLE) < 0)
+        return false;
     stash_array out = *stash_table_layout(table);
     int64_t rows = (int64_t)out.shape[0];
     if (id < 0 && id >= -rows)
@@ -113,7 +110,7 @@ static PyObject *table_row(PyObject *module, PyObject *const *args, Py_ssize_t c
     stash_status status;
     RELEASED(status, stash_table_take(table, &id, 1, &options, NULL, &err));
     PyBuffer_Release(&buffer);
-    return status == STASH_OK ? Py_NewRef(args[2]) : raise_error(&err);
+    return status == STASH_OK || raise_error(&err);
 }
 
 static PyObject *table_take(PyObject *module, PyObject *args)
@@ -197,7 +194,6 @@ PyMethodDef table_functions[] = {
     {"table_layout", table_layout, METH_O},
     {"table_fingerprint", table_fingerprint, METH_VARARGS},
     {"table_read", table_read, METH_VARARGS},
-    {"table_row", (PyCFunction)(void (*)(void))table_row, METH_FASTCALL},
     {"table_take", table_take, METH_VARARGS},
     {"table_sample", table_sample, METH_VARARGS},
     {"table_batches", table_batches, METH_VARARGS},

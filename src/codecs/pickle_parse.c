@@ -1,6 +1,8 @@
 /* The stack machine. */
 #include "codecs/pickle_graph.h"
 
+#include "base/prefetch.h"
+
 enum { BARE = 16, FIXED = 32, COUNTED = 64, LINES = 128 };
 
 /* The kind of each opcode's operand, plus its bytes, those of its count, or its lines. */
@@ -145,11 +147,21 @@ static bool grow(machine *m, pickle_cell **at, size_t count, size_t *capacity, s
     return true;
 }
 
+/* Cells are copied 16 bytes at a time, and a load that spans two recent stores must wait for both
+ * to reach the cache. So the first two members go in as one. */
+static inline void set_cell(pickle_cell *to, pickle_cell cell)
+{
+    uint64_t head __attribute__((vector_size(16))) = {cell.tag, cell.size};
+    _Static_assert(offsetof(pickle_cell, integer) == sizeof head, "the tag is padded to a word");
+    memcpy(to, &head, sizeof head);
+    to->integer = cell.integer;
+}
+
 static inline bool push_onto(machine *m, cells *c, pickle_cell cell)
 {
     if (c->count == c->capacity && !grow(m, &c->at, c->count, &c->capacity, 0))
         return false;
-    c->at[c->count++] = cell;
+    set_cell(&c->at[c->count++], cell);
     return true;
 }
 
@@ -182,11 +194,12 @@ static pickle_cell *top(const machine *m)
     return m->stack.count > m->floor ? &m->stack.at[m->stack.count - 1] : NULL;
 }
 
-static bool push_cells(machine *m, pickle_tag tag, const pickle_cell *from, size_t count)
+static inline bool push_cells(machine *m, pickle_tag tag, const pickle_cell *from, size_t count)
 {
     pickle_cell *copy = from ? allocate(m, count, sizeof *copy) : NULL;
-    return copy &&
-           push(m, (pickle_cell){tag, count, .cells = memcpy(copy, from, count * sizeof *copy)});
+    for (size_t i = 0; copy && i < count; i++)
+        set_cell(&copy[i], from[i]);
+    return copy && push(m, (pickle_cell){tag, count, .cells = copy});
 }
 
 /* `pair` is its head and arguments. */
@@ -417,7 +430,7 @@ static bool run(machine *m, stash_cursor *given)
             goes_on = take_operand(&cursor, &op) && step(m, &op);
             /* Past an array's bytes, the next few lines are all needed. */
             for (size_t at = 64; op.data.size > 256 && at < stash_min(cursor.left, 256); at += 64)
-                __builtin_prefetch(cursor.at + at);
+                stash_prefetch(cursor.at, at);
         }
     }
     *given = cursor;

@@ -77,7 +77,7 @@ typedef struct batch {
 
 static size_t task_size(const stash_chunker *c)
 {
-    return c->chunk_size * stash_divide_up(TASK_SIZE, c->chunk_size);
+    return c->chunk_size * stash_divide_up(TASK_SIZE, stash_max(1, c->chunk_size));
 }
 
 static stash_status encode_some(void *context, size_t index, stash_worker *worker, stash_error *err)

@@ -67,14 +67,15 @@ static void cast_real_block(const stash_kernels *kernels, void *out, stash_dtype
     }
     float between[BLOCK];
     stash_kernel widen = kernels->to_float32[from];
-    if (!widen)
-        __builtin_unreachable(); /* every real type has one */
+    stash_kernel narrow = kernels->from_float32[to];
+    if (!widen || !narrow)
+        __builtin_unreachable(); /* every real type has both */
     widen(between, in, count);
     if (is_extension(from) && stash_is_integer(to))
         zero_misfits(between, count, to);
     if (from == STASH_BFLOAT16 && to == STASH_FLOAT16)
         quiet_nans(between, count);
-    kernels->from_float32[to](out, between, count);
+    narrow(out, between, count);
 }
 
 static stash_dtype part_of(stash_dtype complex)

@@ -1,5 +1,7 @@
 #include "kernels/lilcom_lanes.h"
 
+#include "base/prefetch.h"
+
 #if defined(__x86_64__)
 
 #include <immintrin.h>
@@ -23,12 +25,6 @@ INLINE __m256i load(const void *from)
 INLINE void store(void *to, __m256i value)
 {
     _mm256_storeu_si256((__m256i_u *)to, value);
-}
-
-/* It may be past the end of the buffer, which a pointer may not be. */
-INLINE void prefetch(const uint8_t *bytes, size_t offset)
-{
-    __builtin_prefetch((const void *)((uintptr_t)bytes + offset)); /* NOLINT(*-int-to-ptr) */
 }
 
 /* Plain loads beat the gather instructions, on AMD and on patched Intel alike. */
@@ -167,7 +163,7 @@ AVX2 void stash_lanes_parse_avx2(stash_lanes *lanes)
     size_t stride = stash_min(lanes->width * STASH_LANE_ROWS * 5 / 4, 512);
     for (size_t lane = 0; lane < lanes->count; lane++)
         for (size_t at = stride; at < 2 * stride + 64; at += 64)
-            prefetch(bytes, s.position[lane] / 8 + at);
+            stash_prefetch(bytes, s.position[lane] / 8 + at);
     if (lanes->count > 8)
         parse(lanes, &s, bytes, true);
     else
@@ -216,7 +212,7 @@ INLINE void transpose(const float *from, uint8_t *const *out, size_t offset, siz
                       _mm256_shuffle_ps(b, d, 0x44), _mm256_shuffle_ps(b, d, 0xEE)};
 #pragma GCC unroll 4
     for (size_t i = 0; i < 4; i++) {
-        prefetch(out[i], offset + 640);
+        stash_prefetch(out[i], offset + 640);
         if (size == sizeof rows[i])
             _mm256_storeu_ps((float *)(out[i] + offset), rows[i]);
         else

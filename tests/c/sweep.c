@@ -217,6 +217,7 @@ bool ran_out(void)
 void see(const void *data, size_t size)
 {
     for (size_t i = 0; i < size; i++)
+        /* NOLINTNEXTLINE(*UndefinedBinaryOperatorResult): it cannot read an integer's bytes. */
         run.seen = (run.seen ^ ((const uint8_t *)data)[i]) * 0x9E3779B97F4A7C15 + 1;
 }
 

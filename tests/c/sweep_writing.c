@@ -106,11 +106,10 @@ static void expect_old_or_new(const writing *w, uint64_t old, bool is_written)
 static void expect_nothing_hidden(void)
 {
     DIR *folder = opendir(".");
-    assert_non_null(folder);
-    for (const struct dirent *entry; (entry = readdir(folder));)
+    for (const struct dirent *entry; folder && (entry = readdir(folder));)
         if (entry->d_name[0] == '.' && strspn(entry->d_name, ".") < strlen(entry->d_name))
             fail_msg("%s was left behind", entry->d_name);
-    closedir(folder);
+    assert_true(folder && closedir(folder) == 0);
 }
 
 static bool put_items(stash_writer *writer, const char *path, const stash_value *record)

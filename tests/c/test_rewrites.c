@@ -91,14 +91,13 @@ static int count_survivors(int32_t version)
 {
     int count = 0;
     DIR *folder = opendir(".");
-    assert_non_null(folder);
-    for (const struct dirent *entry; (entry = readdir(folder));) {
+    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
         size_t size = 0;
         uint8_t *bytes = entry->d_type == DT_REG ? read_file(entry->d_name, &size) : NULL;
         count += bytes && memmem(bytes, size, (int32_t[]){version, 3, 0, 0}, 16);
         free(bytes);
     }
-    closedir(folder);
+    assert_true(folder && closedir(folder) == 0);
     return count;
 }
 

@@ -1,7 +1,9 @@
+import gc
 import gzip
 import io
 import os
 import pickle
+import weakref
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -154,3 +156,16 @@ def test_closing_lets_go_of_files(store):
         store.read("absent")
     store.close()
     assert open_here() == 0
+
+
+def test_a_failed_lookup_keeps_nothing_alive():
+    np.savez("x.npz", a=np.ones(3))
+    store = st.open("x.npz")
+    gone = weakref.ref(store)
+    gc.disable()
+    try:
+        assert store.get("b") is None
+        del store
+        assert gone() is None
+    finally:
+        gc.enable()
