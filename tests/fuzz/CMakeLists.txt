@@ -7,9 +7,13 @@ foreach(name stash_kernels_get crc32_z crc32_combine inflateInit2_ stash_check_l
   target_link_options(fuzz_targets PUBLIC -Wl,--wrap=${name})
 endforeach()
 
+# Compiled in every build of the tests, so that warnings and clang-tidy reach it.
+add_library(fuzz_entry OBJECT fuzzer.c)
+target_link_libraries(fuzz_entry PRIVATE fuzz_targets)
+
 if(STASH_FUZZ)
-  add_executable(fuzzer fuzzer.c)
-  target_link_libraries(fuzzer PRIVATE fuzz_targets)
+  add_executable(fuzzer)
+  target_link_libraries(fuzzer PRIVATE fuzz_entry fuzz_targets)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 endif()
 

@@ -12,15 +12,12 @@ enum { MOST_PADDED = 1 << 16, TAR_BLOCK = 512, TAR_SUM_AT = 148 };
 /* With NULL, zeros. */
 static void append(fuzz_file *file, const char *data, size_t size)
 {
-    if (size == 0 && file->data)
-        return;
-    uint8_t *grown = calloc(stash_max(file->size + size, 1), 1);
+    uint8_t *grown = realloc(file->data, stash_max(file->size + size, 1));
     fuzz_require(grown, "memory for the input");
-    if (file->data)
-        memcpy(grown, file->data, file->size);
     if (data)
         memcpy(grown + file->size, data, size);
-    free(file->data);
+    else
+        memset(grown + file->size, 0, size);
     file->data = grown;
     file->size += size;
 }

@@ -123,8 +123,8 @@ def npy_seeds():
     seed("npy", "times", npy(np.arange(3).astype("m8[10ns]"), (2, 0)))
     seed("npy", "text", npy(np.array("abc")))
     seed("npy", "objects", npy(np.array([{"a": 1}, None])))
-    header = "{u'descr': 'i2,2f4', \"shape\": (1L,), 'fortran_order': False} # \\x41"
-    seed("npy", "python2", helpers.npy_bytes(header.replace("i2,2f4", "<\\x692"), b"ab"))
+    header = "{u'descr': '<\\x692', \"shape\": (1L,), 'fortran_order': False}"
+    seed("npy", "python2", helpers.npy_bytes(header, b"ab"))
     seed("npy", "fvecs", {"a.fvecs": helpers.vecs_bytes(MATRIX)})
     seed("npy", "fbin", {"a.fbin": helpers.bin_bytes(MATRIX)})
     seed("npy", "truth", {"a.ibin": helpers.bin_bytes(MATRIX.view("i4")) + MATRIX.tobytes()})
@@ -196,7 +196,7 @@ def safetensors_seeds():
 
 
 def pickle_seeds():
-    for protocol in (0, 2, 4, 5):
+    for protocol in (2, 3, 4, 5):
         seed("pickle", f"record-{protocol}", pickle.dumps(RECORD, protocol))
     for protocol in (2, 5):
         seed("pickle", f"styled-{protocol}", pickle.dumps([STYLED, STYLED], protocol))

@@ -122,7 +122,7 @@ static bool read_item(fuzz_input *input, const stash_store *store, int64_t posit
     read_array(input, store, position, NULL);
     if (!fuzz_passed(stash_store_outline(store, position, NULL, &item, &err), &err))
         return false;
-    bool is_small = weigh(item) <= FUZZ_MOST_BYTES;
+    bool is_small = weigh(item) <= (double)FUZZ_MOST_BYTES;
     for (size_t i = 0; i < 3 && stash_value_key_at(item, i); i++)
         read_array(input, store, position, stash_value_text(stash_value_key_at(item, i), NULL));
     stash_value_free(item);

@@ -2,6 +2,7 @@
 #include "fuzz.h"
 
 #include "base/json.h"
+#include "codecs/pickle.h"
 #include "io/remote.h"
 
 #include <stdio.h>
@@ -34,6 +35,18 @@ static void fuzz_json(fuzz_input *input)
     }
     stash_buffer_free(&once);
     stash_buffer_free(&twice);
+}
+
+/* Copying an item and rebuilding an index walk the opcodes without running them. */
+static void fuzz_pickle(fuzz_input *input)
+{
+    stash_error err;
+    stash_buffer copy = {0};
+    const fuzz_file *file = &input->files[0];
+    fuzz_read(input);
+    if (fuzz_passed(stash_pickle_copy(&copy, file->data, file->size, file->path, &err), &err))
+        fuzz_require(stash_pickle_size(copy.data, copy.size) == copy.size, "a whole copy");
+    stash_buffer_free(&copy);
 }
 
 static void sample(fuzz_input *input, stash_replay *replay, uint64_t window, bool prioritized)
@@ -89,7 +102,7 @@ const fuzz_target *fuzz_target_named(const char *name)
         {"tar", "a.tar", fuzz_read},
         {"json", "a.json", fuzz_json},
         {"safetensors", "a.safetensors", fuzz_read},
-        {"pickle", "a.pkl", fuzz_read},
+        {"pickle", "a.pkl", fuzz_pickle},
         {"lilcom", "a.llc", fuzz_read},
         {"kaldi", "a.ark", fuzz_read},
         {"manifest", "cuts.jsonl", fuzz_read},

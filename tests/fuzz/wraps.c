@@ -5,8 +5,15 @@
 #include "base/memory.h"
 #include "kernels/kernels.h"
 
-#include <sanitizer/asan_interface.h>
 #include <zlib.h>
+
+/* The header comes with the sanitisers' runtime, which clang-tidy may be installed without. */
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)(start))
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)(start))
+#endif
 
 /* Exported, since the linker also wraps what shared libraries ask of zlib. */
 #define WRAP(type, name, ...)                                                                      \
