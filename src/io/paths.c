@@ -18,6 +18,9 @@ static const char *join(stash_arena *arena, const char *folder, const char *name
 
 const char *stash_path_join(stash_arena *arena, const char *folder, const char *path)
 {
+    /* To an object store, "a/./b" is another name than "a/b". */
+    while (folder && stash_url_lead(folder) > 0 && stash_text_starts(stash_text_of(path), "./"))
+        path += 1 + strspn(path + 1, "/");
     return join(arena, !folder || path[0] == '/' || stash_url_lead(path) > 0 ? "" : folder, path,
                 "");
 }

@@ -127,6 +127,18 @@ def test_a_remote_manifest_finds_its_files_beside_it(publish):
     assert_same(st.open(f"{url}/cuts.jsonl", storage_options=options).read("u2"), expected)
 
 
+def test_a_path_that_starts_with_a_dot_is_found_in_an_object_store():
+    write_cuts("cuts.jsonl", stock.LilcomChunkyWriter("feats"), ARRAYS)
+    expected = st.open("cuts.jsonl").read("u2")
+    url, memory = f"memory://{uuid.uuid4().hex}", fsspec.filesystem("memory")
+    dotted = Path("cuts.jsonl").read_bytes().replace(b'"feats.lca', b'"./feats.lca')
+    assert b"./feats" in dotted
+    memory.pipe_file(f"{url}/cuts.jsonl", dotted)
+    memory.put_file("feats.lca", f"{url}/feats.lca")
+    os.remove("feats.lca")
+    assert_same(st.open(f"{url}/cuts.jsonl").read("u2"), expected)
+
+
 def test_any_rows_of_a_table(s3):
     whole = random_array("u1", (70_000, 100))
     urls = [s3.put(f"{i}.npy", npy(part)) for i, part in enumerate(np.split(whole, [5, 60_000]))]
