@@ -1,5 +1,5 @@
-/* A replay buffer's folder, as docs/replay.md specifies it: the schema, and the segments of rows.
- * The format module reads it through these, and so does src/replay/. */
+/* A replay buffer's folder, as docs/replay-format.md specifies it: the schema, and the segments of
+ * rows. The format module reads it through these, and so does src/replay/. */
 #ifndef STASH_FORMATS_REPLAY_H
 #define STASH_FORMATS_REPLAY_H
 

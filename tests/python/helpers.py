@@ -59,6 +59,13 @@ def bin_bytes(array):
     return struct.pack("<II", *array.shape) + array.tobytes()
 
 
+def idx_bytes(array):
+    code = {"u1": 0x08, "i1": 0x09, "i2": 0x0B, "i4": 0x0C, "f4": 0x0D, "f8": 0x0E}
+    header = bytes([0, 0, code[array.dtype.str[1:]], array.ndim])
+    big_endian = array.astype(array.dtype.newbyteorder(">"))
+    return header + np.array(array.shape, ">u4").tobytes() + big_endian.tobytes()
+
+
 def run(*command, status=0, **environment):
     done = subprocess.run(
         [os.fspath(word) for word in command],

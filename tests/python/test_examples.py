@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from helpers import ROOT, assert_same, random_array, run, vecs_bytes, vectors
+from helpers import ROOT, assert_same, idx_bytes, random_array, run, vecs_bytes, vectors
 
 import arraystash as st
 
@@ -50,13 +50,6 @@ def test_a_faiss_index_is_trained_and_filled():
     assert float(re.search(r"([\d.]+)% of", printed)[1]) > 95
 
 
-def idx_bytes(array):
-    code = {"u1": 0x08, "i1": 0x09, "i2": 0x0B, "i4": 0x0C, "f4": 0x0D, "f8": 0x0E}
-    header = bytes([0, 0, code[array.dtype.str[1:]], array.ndim])
-    big_endian = array.astype(array.dtype.newbyteorder(">"))
-    return header + np.array(array.shape, ">u4").tobytes() + big_endian.tobytes()
-
-
 def test_an_outside_format_from_a_folder(c_examples):
     arrays = {
         f"{dtype}-idx3-ubyte": random_array(dtype, (300, 4, 7))
@@ -93,15 +86,3 @@ def test_an_outside_format_from_a_url(c_examples, web):
 def test_an_outside_format_refuses_damage(c_examples, content, words):
     Path("x.idx3-ubyte").write_bytes(content)
     assert words in run(c_examples / "mnist", "x.idx3-ubyte", "x.npy", status=1).stderr
-
-
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/records.md", "docs/checkpoints.md"]
-)
-def test_the_code_in_the_docs(page):
-    Path("shards").mkdir()
-    np.save("shards/0.npy", vectors(1000))
-    safetensors.numpy.save_file({"bias": vectors(5)}, "model.safetensors")
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    assert blocks
-    run(sys.executable, "-c", "\n".join(blocks))

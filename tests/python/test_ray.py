@@ -1,15 +1,16 @@
 """On a real Ray, which stays on loopback and asks nothing of the outside."""
 
 import os
-import re
 import signal
 import tempfile
 from pathlib import Path
 
-import lhotse
+import manual
+import manual_files
 import numpy as np
 import pytest
-from helpers import ROOT, assert_same, vectors
+from helpers import assert_same, vectors
+from reference import undocumented
 
 import arraystash as st
 
@@ -170,16 +171,16 @@ def test_plain_items_fields_and_selections():
         st_ray.read("r.stash", key="text")
 
 
-def test_the_code_in_the_guide():
-    with lhotse.NumpyFilesWriter("feats") as writer:
-        where = writer.name, writer.storage_path, writer.write("a", vectors(50))
-    features = lhotse.Features("fbank", 50, 8, 0.01, 16000, 0, 0.5, *where)
-    said = lhotse.SupervisionSegment("s", "r", 0, 0.1, text="hello")
-    lhotse.CutSet([lhotse.MonoCut("a", 0, 0.5, 0, [said], features)]).to_file("cuts.jsonl.gz")
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)
-    exec("\n".join(blocks), {})
-    assert_same(st.open("with-means")["a"]["mean"], vectors(50).mean(0))
+def test_the_code_in_the_manual():
+    manual_files.write_all()
+    manual.run(block for block in manual.blocks() if block.needs_ray)
+    features = st.open("cuts.jsonl.gz").read("utt-1")
+    assert_same(st.open("with-means")["utt-1"]["mean"], features.mean(0))
     assert st.diff("converted", "cuts.jsonl.gz", tolerance=2**-6).equal
+
+
+def test_the_reference():
+    assert undocumented(st_ray) == []
 
 
 def test_a_failed_write_leaves_a_folder_that_does_not_open():

@@ -3,7 +3,6 @@ import math
 import multiprocessing
 import os
 import pickle
-import re
 import shutil
 import signal
 import struct
@@ -585,12 +584,6 @@ def test_a_later_version_is_refused():
     Path("b/buffer.replay").write_bytes(head)
     with pytest.raises(st.UnsupportedError, match="version 2"):
         st.ReplayBuffer("b")
-
-
-def test_the_code_in_the_guide():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/replay.md").read_text(), re.DOTALL)
-    python("\n".join(blocks))
-    assert len(st.ReplayBuffer("replay")) == 100
 
 
 def test_the_dqn_example_learns():

@@ -1,0 +1,65 @@
+"""The files that the manual's code names, written by the libraries that its readers use today."""
+
+import os
+import pickle
+from pathlib import Path
+
+import kaldi_native_io as kaldi
+import lhotse
+import numpy as np
+import safetensors.numpy
+import torch
+from helpers import ROOT, idx_bytes, vecs_bytes, vectors
+from speech import log_mel
+
+
+def write_speech():
+    cuts = []
+    with (
+        lhotse.LilcomChunkyWriter("feats") as writer,
+        kaldi.FloatMatrixWriter("ark,scp:feats.ark,feats.scp") as ark,
+    ):
+        for number in range(1, 41):
+            name, frames = f"utt-{number}", 300 + 10 * number
+            ark[name] = mel = log_mel(frames, seed=number)
+            where = writer.name, writer.storage_path, writer.write(name, mel)
+            features = lhotse.Features("fbank", frames, 80, 0.01, 16000, 0, frames / 100, *where)
+            features.recording_id, features.channels = name, 0
+            said = lhotse.SupervisionSegment(name, name, 0, 1, text="hello")
+            cuts.append(lhotse.MonoCut(name, 0, frames / 100, 0, [said], features))
+    lhotse.CutSet(cuts).to_file("cuts.jsonl.gz")
+
+
+def write_vectors():
+    os.mkdir("shards")
+    for number in range(3):
+        np.save(f"shards/{number}.npy", vectors(2000, 64, "f2", seed=number))
+    Path("base.fvecs").write_bytes(vecs_bytes(vectors(10, 64)))
+    vectors(10, 64).tofile("base.raw")
+    Path("train.idx3-ubyte").write_bytes(idx_bytes(np.zeros((5, 28, 28), "u1")))
+
+
+def write_checkpoints():
+    for seed, name in enumerate(["model", "base", "tuned"]):
+        tensors = {"bias": vectors(1, 64, seed=seed)[0], "embedding": vectors(100, 64, seed=seed)}
+        safetensors.numpy.save_file(tensors, f"{name}.safetensors")
+    torch.save({"epoch": 3, "state_dict": {"bias": torch.ones(64)}}, "old.ckpt")
+
+
+def write_pickles():
+    items = [
+        pickle.dumps({"mel": vectors(n, 80), "wav": np.zeros(256 * n, "f4"), "text": f"item {n}"})
+        for n in range(200, 216)
+    ]
+    os.mkdir("data")
+    Path("data/train.data").write_bytes(b"".join(items))
+    with open("data/train.idx", "wb") as index:
+        np.save(index, {"offsets": np.cumsum([0, *map(len, items)]).tolist()})
+
+
+def write_all():
+    write_speech()
+    write_vectors()
+    write_checkpoints()
+    write_pickles()
+    os.symlink(ROOT / "examples", "examples")
