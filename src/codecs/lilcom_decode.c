@@ -192,7 +192,7 @@ static inline __attribute__((always_inline)) void decode_line_as(decoder *d, flo
             unread += (63 - held) / 8;
             uint64_t used = 0;
             const step_code *next = state;
-            four_zigzags zigzags;
+            four_zigzags zigzags = {0};
 #pragma GCC unroll 4
             for (size_t i = 0; i < STASH_BITS_GROUP; i++) {
                 const step_code *code = next + (ahead & 3);
