@@ -33,16 +33,7 @@ static int run(arguments *args)
     stash_store_close(stores[1]);
     if (status != STASH_OK)
         return report(&err);
-    clear_progress();
-    if (args->flags.json) {
-        print_value(found);
-        putchar('\n');
-    } else {
-        print_report(found);
-    }
-    bool is_equal = count_in(found, "equal");
-    stash_value_free(found);
-    return is_equal ? 0 : EXIT_DAMAGE;
+    return conclude(found, "equal", args->flags.json, print_report);
 }
 
 const command diff_command = {"diff",

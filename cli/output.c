@@ -121,6 +121,21 @@ int64_t count_in(const stash_value *report, const char *name)
     return stash_value_int(stash_value_find(report, name));
 }
 
+int conclude(stash_value *report, const char *verdict, bool as_json,
+             void (*print_text)(const stash_value *))
+{
+    clear_progress();
+    if (as_json) {
+        print_value(report);
+        putchar('\n');
+    } else {
+        print_text(report);
+    }
+    bool is_ok = count_in(report, verdict);
+    stash_value_free(report);
+    return is_ok ? 0 : EXIT_DAMAGE;
+}
+
 static void print_plainly(const stash_value *value)
 {
     size_t size;

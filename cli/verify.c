@@ -29,16 +29,7 @@ static int run(arguments *args)
     if (stash_verify(args->sources, args->source_count, &args->open, &options, &found, &err) !=
         STASH_OK)
         return report(&err);
-    clear_progress();
-    if (args->flags.json) {
-        print_value(found);
-        putchar('\n');
-    } else {
-        print_report(found);
-    }
-    bool is_whole = count_in(found, "ok");
-    stash_value_free(found);
-    return is_whole ? 0 : EXIT_DAMAGE;
+    return conclude(found, "ok", args->flags.json, print_report);
 }
 
 const command verify_command = {
