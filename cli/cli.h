@@ -100,7 +100,7 @@ void print_value(const stash_value *value);
 int64_t count_in(const stash_value *report, const char *name);
 /* Prints a report, frees it, and gives the exit status that its member `verdict` calls for. */
 int conclude(stash_value *report, const char *verdict, bool as_json,
-             void (*print_text)(const stash_value *));
+             void (*print_report)(const stash_value *));
 /* Each member of a report's list or dict, on a line that starts with the label. */
 void print_lines(const char *label, const stash_value *report, const char *name);
 void print_shape(const stash_array *array, bool as_json);

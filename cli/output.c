@@ -122,14 +122,14 @@ int64_t count_in(const stash_value *report, const char *name)
 }
 
 int conclude(stash_value *report, const char *verdict, bool as_json,
-             void (*print_text)(const stash_value *))
+             void (*print_report)(const stash_value *))
 {
     clear_progress();
     if (as_json) {
         print_value(report);
         putchar('\n');
     } else {
-        print_text(report);
+        print_report(report);
     }
     bool is_ok = count_in(report, verdict);
     stash_value_free(report);
