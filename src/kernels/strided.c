@@ -1,6 +1,7 @@
 #include "kernels/kernels.h"
 
 #include "base/checked.h"
+#include "base/prefetch.h"
 
 typedef uint32_t four __attribute__((vector_size(16)));
 
@@ -45,16 +46,14 @@ void stash_copy_strided(uint8_t *out, const uint8_t *in, const uint64_t *shape,
                            rank - 1, item_size);
 }
 
-/* The CPU's own prefetching stops at each page, and several streams keep more loads in flight. */
+/* The CPU's own prefetching stops at each page, and page walks overlap only if asked for together. */
 void stash_copy_cold(uint8_t *out, const uint8_t *in, size_t size)
 {
-    enum { STREAMS = 4, LINE = 64, AHEAD = 512 };
-    size_t share = size < 4096 ? 0 : size / STREAMS / LINE * LINE;
-    for (size_t done = 0; done < share; done += LINE) {
-        for (size_t at = done; at < STREAMS * share; at += share) {
-            __builtin_prefetch(in + stash_min(at + AHEAD, size));
-            memcpy(out + at, in + at, LINE);
-        }
+    enum { PAGE = 4096, AT_ONCE = 64 * PAGE };
+    for (size_t done = 0; done < size; done += AT_ONCE) {
+        size_t part = stash_min(size - done, AT_ONCE);
+        for (size_t at = PAGE; at < part; at += PAGE)
+            stash_prefetch_outer(in + done, at);
+        memcpy(out + done, in + done, part);
     }
-    memcpy(out + STREAMS * share, in + STREAMS * share, size - STREAMS * share);
 }
