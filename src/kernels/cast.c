@@ -49,11 +49,16 @@ static void zero_misfits(float *values, size_t count, stash_dtype to)
             values[i] = 0;
 }
 
+/* On the bits and with no branch, so that it is vectorised. */
 static void quiet_nans(float *values, size_t count)
 {
-    for (size_t i = 0; i < count; i++)
-        if (isnan(values[i]))
-            values[i] = copysignf(NAN, values[i]);
+    enum { MAGNITUDE = 0x7FFFFFFF, INFINITE = 0x7F800000, QUIET_NAN = 0x7FC00000 };
+    for (size_t i = 0; i < count; i++) {
+        int32_t bits;
+        memcpy(&bits, &values[i], sizeof bits);
+        bits = (bits & MAGNITUDE) > INFINITE ? (bits & ~MAGNITUDE) | QUIET_NAN : bits;
+        memcpy(&values[i], &bits, sizeof bits);
+    }
 }
 
 static void cast_real_block(const stash_kernels *kernels, void *out, stash_dtype to, const void *in,
