@@ -16,7 +16,7 @@ import torch
 
 import arraystash as st
 from bench import limits, memory
-from bench.harness import Comparison, Contender, Figure, compare
+from bench.harness import Comparison, Contender, Figure, compare, warm
 
 SHAPES = {"embedding": (131072, 4096)} | {f"layer.{i}": (4096, 4096) for i in range(32)}
 SIZE = 2 * sum(rows * columns for rows, columns in SHAPES.values())
@@ -46,6 +46,7 @@ def same_tensors(ours: Path, theirs: Path) -> None:
 
 def run(folder: Path) -> Iterator[Comparison | Figure]:
     a, b = (write_checkpoint(folder / f"{name}.safetensors", ord(name)) for name in "ab")
+    warm([a, b])
     ours, theirs = folder / "ours.safetensors", folder / "theirs.safetensors"
 
     def clear() -> None:

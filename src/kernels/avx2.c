@@ -239,6 +239,22 @@ static AVX2 void FLOAT16_from_float32(void *out, const void *in, size_t count)
     from_float32(out, in, count, STASH_FLOAT16, narrow_to_half);
 }
 
+static AVX2 void bfloat16_to_float16(void *to, const void *from, size_t count)
+{
+    uint8_t *out = to;
+    const uint8_t *in = from;
+    size_t i = 0;
+    for (; i + 16 <= count; i += 16) {
+        __m256 a = load_BFLOAT16(in + i * 2);
+        __m256 b = load_BFLOAT16(in + i * 2 + 16);
+        _mm256_storeu_si256((__m256i_u *)(out + i * 2),
+                            _mm256_set_m128i(narrow_to_half(b), narrow_to_half(a)));
+        if (any_nan(a, b))
+            stash_cast_with(&scalar, out + i * 2, STASH_FLOAT16, in + i * 2, STASH_BFLOAT16, 16);
+    }
+    stash_cast_with(&scalar, out + i * 2, STASH_FLOAT16, in + i * 2, STASH_BFLOAT16, count - i);
+}
+
 static AVX2 void add_scaled(float *sums, const float *values, float weight, size_t count,
                             bool starts)
 {
@@ -293,6 +309,7 @@ bool stash_kernels_fill_avx2(stash_kernels *kernels)
     NORMALIZED(FILL_NORMALIZE)
     kernels->from_float32[STASH_FLOAT16] = FLOAT16_from_float32;
     kernels->from_float32[STASH_BFLOAT16] = BFLOAT16_from_float32;
+    kernels->bfloat16_to_float16 = bfloat16_to_float16;
     return true;
 }
 

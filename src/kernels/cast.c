@@ -35,6 +35,8 @@ stash_kernel stash_direct_cast(const stash_kernels *kernels, stash_dtype to, sta
         return kernels->to_float64[from];
     if (to == STASH_INT64)
         return kernels->to_int64[from];
+    if (from == STASH_BFLOAT16 && to == STASH_FLOAT16)
+        return kernels->bfloat16_to_float16;
     return from == STASH_INT64 ? kernels->from_int64[to] : NULL;
 }
 

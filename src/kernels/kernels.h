@@ -26,6 +26,7 @@ typedef struct stash_kernels {
     stash_kernel from_float64[STASH_NUMERIC_END];
     stash_kernel to_int64[STASH_NUMERIC_END];
     stash_kernel from_int64[STASH_NUMERIC_END];
+    stash_kernel bfloat16_to_float16; /* may be NULL */
     /* The entry for float32 always exists, and works in place. */
     stash_unit_kernel to_unit_float32[STASH_NUMERIC_END];
     /* These write past the CPU's caches, for a result too large to stay in them. */

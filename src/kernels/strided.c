@@ -46,7 +46,8 @@ void stash_copy_strided(uint8_t *out, const uint8_t *in, const uint64_t *shape,
                            rank - 1, item_size);
 }
 
-/* The CPU's own prefetching stops at each page, and page walks overlap only if asked for together. */
+/* The CPU's own prefetching stops at each page, and page walks overlap only if asked for together.
+ */
 void stash_copy_cold(uint8_t *out, const uint8_t *in, size_t size)
 {
     enum { PAGE = 4096, AT_ONCE = 64 * PAGE };
