@@ -476,3 +476,13 @@ def test_remote_shards_are_replaced_under_other_names_and_back(s3):
         shards = st.open(f"{s3.url}/*.safetensors", **options)
         assert shards.info("b").path == f"{s3.url}/{stem}-00002-of-00002.safetensors"
         assert_same_tensors(dict(st.open(s3.url, **options)), tensors)
+
+
+def test_appending_with_checksums_covers_the_old_tensors():
+    old = vectors(5)
+    write({"old": old})
+    write({"new": vectors(3, seed=1)}, mode="a", checksums=True)
+    report = st.verify(PATH)
+    assert (report.ok, report.checksummed) == (True, True)
+    Path(PATH).write_bytes(Path(PATH).read_bytes().replace(old.tobytes(), (old + 1).tobytes()))
+    assert list(st.verify(PATH).damaged) == ["old"]

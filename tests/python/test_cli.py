@@ -1,6 +1,9 @@
 import json
 import os
+import pty
+import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -119,3 +122,64 @@ def test_what_cannot_run_exits_with_2(line):
 def test_damage_exits_with_1():
     os.truncate("shards/1.npy", 200)
     assert "1.npy: cut short" in cli("info shards", status=1)
+
+
+@pytest.mark.parametrize(
+    ("array", "text", "as_json"),
+    [
+        (np.array([np.nan, np.inf, -np.inf]), "nan inf -inf", [np.nan, np.inf, -np.inf]),
+        (np.array([True, False]), "true false", [True, False]),
+        (np.array([5], "M8[s]"), "5", [5]),
+        (np.array([b"ab", b"\x1b"], "S4"), r"ab \x1b", ["ab", "\x1b"]),
+        (np.array([(1, 2)], "u1,u1"), "0x0102", ["0x0102"]),
+    ],
+)
+def test_cat_prints_every_kind_of_value(array, text, as_json):
+    np.save("v.npy", array)
+    assert cli("cat v.npy").split() == text.split()
+    np.testing.assert_equal(json.loads(cli("cat v.npy --json")), as_json)
+
+
+def test_show_uses_colour_on_a_terminal():
+    np.save("v.npy", np.array([[0.0, 1], [1, 0]]))
+    ours, theirs = pty.openpty()
+    environment = {name: value for name, value in os.environ.items() if name != "NO_COLOR"}
+    subprocess.run([COMMAND, "show", "v.npy"], stdout=theirs, env=environment, check=True)
+    shown = b""
+    while not shown.endswith(b"\x1b[0m\r\n"):
+        shown += os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
+    cells = re.findall(r"48;5;(\d+)m.\[38;5;(\d+)m▀", shown.decode())
+    assert cells == [("16", "230"), ("230", "16")]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("info shards --io read --io read", "given twice"),
+        ("info shards --io fast", "auto or read"),
+        ("info shards --row-shape three", "numbers with commas"),
+        ("cat shards --dtype double", "a name such as"),
+        ("cat shards --raw --json", "leave out --json"),
+        ("cat x.npz --field a", "needs the key"),
+        ("show x.npz z", "real numbers"),
+        ("bench shards --seconds 0", "above 0"),
+        ("sample shards", "needs -n"),
+        ("sample shards -n 1 -o a.npz", "misnamed"),
+        ("convert shards", "a source and a target"),
+        ("convert shards x.npz", "--force replaces it"),
+        ("convert shards a.stash --force --resume", "not both"),
+        ("convert shards a.safetensors --max-shard-size big", "such as 5GB"),
+        ("merge x.npz x.npz", "needs -o"),
+        ("diff shards", "two sources"),
+        ("diff shards shards --tolerance -1", "from 0 up"),
+    ],
+)
+def test_a_wrong_command_line_says_what_to_change(line, words):
+    assert words in cli(line, status=2)
+
+
+def test_output_that_cannot_be_written_is_a_failure():
+    done = run("sh", "-c", '"$0" cat shards >/dev/full', COMMAND, status=2)
+    assert "cannot write the output" in done.stderr

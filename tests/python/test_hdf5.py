@@ -128,3 +128,12 @@ def test_what_hdf5_would_change_is_refused():
                 writer[name] = np.arange(3)
         with pytest.raises(st.UnsupportedError, match="f16"):
             writer["long"] = np.ones(2, np.longdouble)
+
+
+def test_a_compound_type_with_gaps():
+    dtype = {"names": ["a", "b"], "formats": ["u1", "f4"], "offsets": [1, 4], "itemsize": 12}
+    array = np.arange(5).astype(dtype)
+    with h5py.File("x.h5", "w") as file:
+        file["x"] = array
+    found = st.open("x.h5")["x"]
+    assert (found.dtype, found.tolist()) == (array.dtype, array.tolist())

@@ -213,3 +213,11 @@ def test_a_folder_or_a_glob_of_datasets(source):
     write_classic("0", ITEMS[:2])
     write_classic("1", ITEMS[2:])
     assert_same_item(list(st.open(source).values()), ITEMS)
+
+
+def test_an_index_is_rebuilt_over_items_larger_than_its_window():
+    items = [np.full(size, 7, np.uint8) for size in (3 << 20, 9 << 20, 5, 2 << 20)]
+    write_classic("train", items)
+    os.remove("train.idx")
+    assert st.verify("train", rebuild_index=True).ok
+    assert_same_item(read_classic("train"), items)

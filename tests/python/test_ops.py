@@ -340,3 +340,43 @@ def test_a_diff_is_true_if_all_is_well():
     np.savez("b.npz", x=np.zeros(2))
     assert st.diff("a.npz", "a.npz")
     assert not st.diff("a.npz", "b.npz")
+
+
+def test_a_manifest_of_features_points_at_the_result():
+    with get_writer("lilcom_chunky")("f") as writer:
+        features = [make_cut(writer, str(i), 50 + i).features for i in range(3)]
+    lhotse.FeatureSet.from_features(features).to_file("feats.jsonl")
+    st.convert("feats.jsonl", "x.stash", manifest="new.jsonl")
+    os.remove("f.lca")
+    assert [each.storage_type for each in lhotse.load_manifest("new.jsonl")] == ["arraystash"] * 3
+    assert st.diff("new.jsonl", "x.stash").equal
+
+
+def test_diff_measures_complex_arrays_and_plain_numbers():
+    for path, z, n in ("a.stash", 0j, 1), ("b.stash", 3 + 4j, 3.5):
+        stash(path, {"k": {"z": np.array([z]), "n": n}})
+    assert st.diff("a.stash", "b.stash", tolerance=1).errors == {"k/z": 5, "k/n": 2.5}
+
+
+def test_files_of_one_array_are_compared_whatever_their_names():
+    np.save("a.npy", vectors(3))
+    np.save("b.npy", vectors(3))
+    assert st.diff("a.npy", "b.npy").equal
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "words"),
+    [
+        ("x.stash", {"dtype": "int8"}, "holds a value that int8 cannot"),
+        ("x.stash", {"dtype": "bool"}, "floats or integers"),
+        ("x.npy", {}, "holds one array"),
+        ("x.unknown", {}, "give the format"),
+        ("x.npz", {"max_shard_size": 1000}, "safetensors can"),
+        ("x.npz", {"manifest": "m.jsonl"}, "whole items in a .stash"),
+    ],
+)
+def test_a_conversion_that_is_refused_writes_nothing(target, options, words):
+    np.savez("a.npz", a=np.array([300]), b=np.array([1]))
+    with pytest.raises(ValueError, match=words):
+        st.convert("a.npz", target, mode="w", **options)
+    assert os.listdir() == ["a.npz"]

@@ -132,3 +132,53 @@ def test_object_arrays_in_npy_and_npz(save):
     assert_same_item(st.open("x.npy")[0], ragged)
     assert_same_item(st.open("x.npz")["ragged"], ragged)
     assert_same(st.open("x.npz").read("lone", 1, 3, field="0/a"), np.arange(1, 3))
+
+
+GAPPED = np.dtype({"names": ["a", "b"], "formats": ["u1", "f4"], "offsets": [1, 4], "itemsize": 12})
+
+
+@pytest.mark.parametrize("dtype", [GAPPED, [(("Title", "a"), "i2"), ("b", "f8")], "M8[25s]"])
+def test_dtypes_with_gaps_titles_and_multiples_of_a_unit(dtype):
+    array = np.arange(5).astype(dtype)
+    found = load(pickle.dumps(array))
+    with st.create("p.data") as writer:
+        writer.append(found)
+    for again in found, pickle.loads(Path("p.data").read_bytes()):
+        assert (again.dtype, again.tolist()) == (array.dtype, array.tolist())
+
+
+def test_we_write_extension_types():
+    array = np.arange(6).astype(ml_dtypes.float8_e4m3fn)
+    with st.create("p.data") as writer:
+        writer.append(array)
+    assert_same(pickle.loads(Path("p.data").read_bytes()), array)
+
+
+class Subclass(torch.Tensor):
+    pass
+
+
+def test_a_tensor_with_attributes_is_read_but_not_a_subclass():
+    tensor = torch.arange(4.0)
+    tensor.note = "x"
+    found, size = load(pickle.dumps([tensor, tensor.shape]))
+    assert (found.tolist(), size) == ([0, 1, 2, 3], (4,))
+    with pytest.raises(st.UnsupportedError, match="Subclass"):
+        load(pickle.dumps(tensor.as_subclass(Subclass)))
+
+
+def test_python_2s_decimal_integers():
+    content = b"\x80\x02](I-9223372036854775808\nI4294967296\nI01\nI00\nK\x070e."
+    assert_same_item(load(content), pickle.loads(content))
+
+
+def test_a_list_of_mixed_numbers_is_batched_as_numpy_would():
+    numbers = [np.float32(1.5), 2, True, np.int8(-3)]
+    with st.create("p.data") as writer:
+        writer.append({"x": numbers})
+    assert_same(st.open("p").batch([0], field="x")[0], [numbers])
+
+
+def test_a_member_of_a_lone_record():
+    record = np.array((7, [1, 2, 3]), [("a", "i8"), ("b", "f4", 3)])
+    assert_same(st.open(pickle.dumps(record), format="pickle").read(0, field="b"), record["b"])

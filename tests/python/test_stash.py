@@ -306,3 +306,15 @@ def test_version_1_files_keep_opening(name):
     Path("x.stash").write_bytes(path.read_bytes())
     assert len(write({"new": 1}, mode="a")) == len(store) + 1
     assert st.verify("x.stash").ok
+
+
+def test_shards_with_too_many_keys_to_list():
+    os.mkdir("shards")
+    for shard, count in enumerate([110_000, 0, 110_000, 5]):
+        write({f"{shard}-{i}": 10**6 * shard + i for i in range(count)}, f"shards/{shard}.stash")
+    store = st.open("shards")
+    assert [store[i] for i in (0, 109_999, 110_000, -1)] == [0, 109_999, 2_000_000, 3_000_004]
+    assert (store["2-7"], "1-0" in store) == (2_000_007, False)
+    write({"0-1": 0}, "shards/4.stash")
+    with pytest.raises(ValueError, match="0-1"):
+        st.open("shards")["0-1"]

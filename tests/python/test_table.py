@@ -383,3 +383,19 @@ def test_scattered_rows_of_a_large_fortran_array():
     np.save("x.npy", np.asfortranarray(values))
     ids = [49_999, 0, 777]
     assert_same(st.open_table("x.npy").take(ids), values[ids])
+
+
+def test_a_few_ids_from_many_shards():
+    rows = vectors(128)
+    for number, part in enumerate(np.split(rows, 64)):
+        np.save(f"{number}.npy", part)
+    ids = [0, 32, 64, 96, 33, 1]
+    assert_same(st.open_table("*.npy").take(ids), rows[ids])
+
+
+def test_a_config_that_merges_several_anchors(configured):
+    config = CONFIG.replace("<<: *first", "<<: [{dtype: float16, weight: -0.5}, {dtype: int8}]")
+    Path("config.yaml").write_text(config)
+    assert_same(
+        st.open_table("config.yaml", key="main").take(1004, normalize=False), configured[-1]
+    )
