@@ -2,7 +2,6 @@
  * file is also the lock that keeps a second writer out; one left by a killed writer is reused. */
 #include "io/local.h"
 
-#include "base/checked.h"
 #include "base/memory.h"
 #include "base/thread.h"
 
@@ -14,20 +13,12 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <unistd.h>
-
-#ifndef RWF_DONTCACHE
-#define RWF_DONTCACHE 0x80 /* Linux 6.14 */
-#endif
-#define MOST_CACHED (256 * STASH_MIB)
-#define LARGEST_PAGE (2 * STASH_MIB)
 
 typedef struct staged_file {
     int fd; /* -1 in a forked child */
     bool published;
     bool is_synced;
-    bool must_cache;
     struct staged_file *next;
     char target[PATH_MAX];
     char folder[PATH_MAX];
@@ -172,28 +163,13 @@ const char *stash_local_staged_path(stash_handle staged)
     return file->published ? file->target : file->temporary;
 }
 
-/* A large new file would push its own inputs out of the page cache, and fresh pages cost more than
- * the copy. The write may stop short, so that the page which the next one goes on in is kept. */
-static ssize_t write_once(staged_file *file, uint64_t offset, const void *data, size_t size)
-{
-    if (!file->published && !file->must_cache && offset >= MOST_CACHED &&
-        size >= 2 * LARGEST_PAGE) {
-        struct iovec whole_pages = {(void *)data, size - (offset + size) % LARGEST_PAGE};
-        ssize_t written = pwritev2(file->fd, &whole_pages, 1, (off_t)offset, RWF_DONTCACHE);
-        if (written >= 0 || errno != EOPNOTSUPP)
-            return written;
-        file->must_cache = true;
-    }
-    return pwrite(file->fd, data, size, (off_t)offset);
-}
-
 int64_t stash_local_write(void *context, stash_handle staged, uint64_t offset, const void *data,
                           size_t size)
 {
-    staged_file *file = staged.pointer;
+    const staged_file *file = staged.pointer;
     ssize_t written;
     do
-        written = write_once(file, offset, data, size);
+        written = pwrite(file->fd, data, size, (off_t)offset);
     while (written < 0 && errno == EINTR);
     /* The disk starts on large writes at once, which leaves little for the sync to wait for. */
     if (written >= 1 << 19)

@@ -103,20 +103,6 @@ def test_large_data_under_a_small_or_a_large_header(small_tensors):
         assert file.metadata() == {"format": "pt", "é": '"\n', "step": "7"}
 
 
-def test_data_that_bypasses_the_page_cache_is_moved_for_a_large_header():
-    piece = random_array("u8", 3_000_001)
-    small = {f"layers.{i}.weight": np.float16(i) for i in range(6000)}
-    with st.create(PATH) as writer:
-        for number in range(14):
-            writer[str(number)] = piece + number
-        for name, tensor in small.items():
-            writer[name] = tensor
-    with safetensors.safe_open(PATH, "np") as file:
-        assert all(np.array_equal(file.get_tensor(str(n)), piece + n) for n in range(14))
-        assert all(file.get_tensor(name) == tensor for name, tensor in small.items())
-    os.remove(PATH)
-
-
 def test_every_dtype_is_copied(samples):
     source = samples / "tensors/safetensors/all_dtypes_torch.safetensors"
     st.convert(source, PATH)
