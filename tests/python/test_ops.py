@@ -365,18 +365,18 @@ def test_files_of_one_array_are_compared_whatever_their_names():
 
 
 @pytest.mark.parametrize(
-    ("target", "options", "words"),
+    ("target", "options", "error", "words"),
     [
-        ("x.stash", {"dtype": "int8"}, "holds a value that int8 cannot"),
-        ("x.stash", {"dtype": "bool"}, "floats or integers"),
-        ("x.npy", {}, "holds one array"),
-        ("x.unknown", {}, "give the format"),
-        ("x.npz", {"max_shard_size": 1000}, "safetensors can"),
-        ("x.npz", {"manifest": "m.jsonl"}, "whole items in a .stash"),
+        ("x.stash", {"dtype": "int8"}, ValueError, "holds a value that int8 cannot"),
+        ("x.stash", {"dtype": "bool"}, ValueError, "floats or integers"),
+        ("x.npy", {}, ValueError, "holds one array"),
+        ("x.unknown", {}, ValueError, "give the format"),
+        ("x.npz", {"max_shard_size": 1000}, st.UnsupportedError, "safetensors can"),
+        ("x.npz", {"manifest": "m.jsonl"}, ValueError, "whole items in a .stash"),
     ],
 )
-def test_a_conversion_that_is_refused_writes_nothing(target, options, words):
+def test_a_conversion_that_is_refused_writes_nothing(target, options, error, words):
     np.savez("a.npz", a=np.array([300]), b=np.array([1]))
-    with pytest.raises(ValueError, match=words):
+    with pytest.raises(error, match=words):
         st.convert("a.npz", target, mode="w", **options)
     assert os.listdir() == ["a.npz"]
