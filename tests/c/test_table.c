@@ -123,12 +123,19 @@ static void vector_formats_and_configs_open(void **state)
     stash_table *table;
     stash_array rows;
     OK(stash_table_open_sources(&table, sources, 3, NULL, &err));
+    assert_false(stash_table_normalizes(table));
     OK(stash_table_take(table, (int64_t[]){4, 3, 1}, 3, NULL, &rows, &err));
     assert_memory_equal(rows.data, ((int32_t[]){50, 51, 40, 41, 20, 21}), 24);
     stash_array_release(&rows);
     FAILS(STASH_CORRUPT, "a.ivecs: row 2 claims 1",
           stash_table_read(table, 0, 3, NULL, &rows, &err));
     assert_null(rows.data);
+    stash_table_close(table);
+
+    const char normalise[] = "normalise: true\n";
+    append_file("c.yaml", normalise, strlen(normalise));
+    OK(stash_table_open(&table, "c.yaml", NULL, &err));
+    assert_true(stash_table_normalizes(table));
     stash_table_close(table);
 }
 
